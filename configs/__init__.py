@@ -1,0 +1,1 @@
+"""Hydra config groups. Every default lives in a dataclass; these files hold only departures from them."""

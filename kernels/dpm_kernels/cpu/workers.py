@@ -1,0 +1,77 @@
+"""One pool of threads for all CPU kernels, and the working memory of each thread.
+
+The kernels release the GIL. numba's own parallel loops are not used: their pool spins against torch's.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dpm_kernels.pyramid import allocate
+
+Array = NDArray[Any]
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_local = threading.local()
+_LARGEST_KEPT = 32 << 20  # bytes; a rare huge buffer should not outlive its image
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="dpm")
+
+
+def run(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    """Do all tasks, on as many threads as torch is set to use, the caller's among them."""
+    queue = list(enumerate(tasks))[::-1]
+    results: list[Any] = [None] * len(queue)
+
+    def drain() -> None:
+        while True:
+            try:
+                index, task = queue.pop()
+            except IndexError:
+                return
+            results[index] = work(task)
+
+    others = torch.get_num_threads() - 1
+    helpers = [_pool(others, os.getpid()).submit(drain) for _ in range(min(others, len(queue) - 1))]
+    try:
+        drain()
+    finally:
+        queue.clear()
+        for helper in helpers:
+            helper.result()
+    return results
+
+
+def spans(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def scratch(name: str, *shape: int) -> Array:
+    """This thread's float32 buffer of that name, aligned to a cache line. It holds whatever was left in it."""
+    size, buffers = math.prod(shape), vars(_local)
+    buffer = buffers.get(name)
+    if buffer is None or len(buffer) < size:
+        buffer = allocate((size,), torch.float32, torch.device("cpu")).numpy()
+        if buffer.nbytes <= _LARGEST_KEPT:
+            buffers[name] = buffer
+    return buffer[:size].reshape(shape)
+
+
+def array(tensor: Tensor) -> Array:
+    """A contiguous NumPy view. numba has no float16, so half precision travels as its bits."""
+    view = tensor.contiguous().numpy()
+    return view.view(np.uint16) if tensor.dtype == torch.float16 else view

@@ -1,0 +1,64 @@
+"""Products with the example cache in Triton: half-precision examples against float32 weights, read once."""
+
+import triton.language as tl
+from torch import Tensor
+
+from dpm_kernels.cuda.launch import Block, block_size, jit, launch
+from dpm_kernels.tables import ceil_div
+
+_ROWS, _COLUMNS = block_size(8, 16), block_size(256, 4)
+_ROWS_A_PROGRAM = 256
+
+
+def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) -> Tensor:
+    result = weights.new_empty(len(rows))
+    launch(
+        _dot_rows, (ceil_div(len(rows), _ROWS),), examples, rows.contiguous(), template.contiguous(),
+        weights.contiguous(), result, len(rows), examples.shape[1], ROWS=_ROWS, COLUMNS=_COLUMNS,
+    )  # fmt: skip
+    return result
+
+
+def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, templates: int) -> Tensor:
+    # Partial sums are added afterwards: atomics would make the result depend on the schedule.
+    partial = factors.new_empty(ceil_div(len(rows), _ROWS_A_PROGRAM), templates, examples.shape[1])
+    launch(
+        _sum_rows, (ceil_div(examples.shape[1], _COLUMNS), templates, len(partial)), examples, rows.contiguous(),
+        template.contiguous(), factors.contiguous(), partial, len(rows), examples.shape[1],
+        SPAN=_ROWS_A_PROGRAM, ROWS=_ROWS, COLUMNS=_COLUMNS,
+    )  # fmt: skip
+    return partial.sum(0)
+
+
+@jit
+def _dot_rows(
+    examples: Block, rows: Block, template: Block, weights: Block, result: Block, count: Block, length: Block,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    example = examples + tl.load(rows + index, index < count, 0)[:, None] * length
+    vector = weights + tl.load(template + index, index < count, 0)[:, None] * length
+    sums, block = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((), tl.int32)
+    while block * COLUMNS < length:
+        column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        values = tl.load(example + column, column < length, 0.0).to(tl.float32)
+        sums += values * tl.load(vector + column, column < length, 0.0)
+        block += 1
+    tl.store(result + index, tl.sum(sums, 1), index < count)
+
+
+@jit
+def _sum_rows(
+    examples: Block, rows: Block, template: Block, factors: Block, partial: Block, count: Block, length: Block,
+    SPAN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    sums = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for first in range(0, SPAN, ROWS):
+        index = tl.program_id(2) * SPAN + first + tl.arange(0, ROWS)[:, None]
+        factor = tl.load(factors + index, index < count, 0.0)
+        used = (factor != 0) & (tl.load(template + index, index < count, -1) == tl.program_id(1))
+        example = examples + tl.load(rows + index, used, 0) * length + column[None, :]
+        sums += factor * tl.load(example, used & (column[None, :] < length), 0.0).to(tl.float32)
+    slot = (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)).to(tl.int64)
+    tl.store(partial + slot * length + column, tl.sum(sums, 0), column < length)

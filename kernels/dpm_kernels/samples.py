@@ -1,0 +1,104 @@
+"""Small random arguments of odd shapes for every op, to hold a twin to its definition."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpm_kernels.bank import BLOCK, RADIUS, Bank, Layer, Regions
+from dpm_kernels.pyramid import CHANNELS, Levels, Pyramid, Rasters, blank_pyramid, hog_size
+
+
+class Samples:
+    """Each method named after an op returns arguments for it. `scale` stretches their sizes."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, seed: int = 0, scale: int = 1) -> None:
+        self.device, self.dtype, self.scale = device, dtype, scale
+        self.random = np.random.default_rng(seed)
+
+    def _uniform(self, low: float, high: float, *shape: int) -> Tensor:
+        return torch.from_numpy(self.random.uniform(low, high, shape)).float().to(self.device)
+
+    def _integers(self, low: int, high: int, *shape: int) -> Tensor:
+        return torch.from_numpy(self.random.integers(low, high, shape)).to(self.device)
+
+    def _pyramid(self) -> Pyramid:
+        sizes = self.random.integers(1, 14 * self.scale, (3, 2))
+        pyramid = blank_pyramid(Levels(np.arange(3), np.full(3, 8), sizes), self.dtype, self.device)
+        pyramid.cells[:-1] = self._uniform(0, 0.3, len(pyramid.cells) - 1, CHANNELS)
+        return pyramid
+
+    def _layer(self, components: int, radius: int) -> Layer:
+        count, stride = int(self.random.integers(1, 20 * self.scale)), 2 if radius else 1
+        anchor = self._integers(0, 13, count, 2)
+        reach = (anchor // stride).amax(0).tolist()
+        return Layer(
+            filters=self._uniform(-0.05, 0.05, count, BLOCK, BLOCK, CHANNELS),
+            component=self._integers(0, components, count).sort().values,
+            anchor=anchor,
+            cost=self._uniform(-0.1, 0.2, count, 2, 2 * radius + 1) * bool(radius),
+            first=self._integers(-11, -7, count, 2) if radius else torch.full_like(anchor, -1000),
+            last=self._integers(12, 16, count, 2) if radius else torch.full_like(anchor, 1000),
+            stride=stride,
+            reach=(reach[0], reach[1]),
+        )
+
+    def build_pyramid(self) -> tuple[Any, ...]:
+        inputs = self.random.integers(30, 45 * self.scale, (2, 2))
+        shrunk = (inputs * self.random.uniform(0.7, 1)).astype(np.int64)
+        rasters = Rasters(np.array([-1, -1, 0, 1, 2]), np.vstack([inputs, shrunk, (shrunk[0] + 1) // 2]))
+        raster, cell_size = np.array([0, 0, 1, 2, 3, 4]), np.array([2, 8, 5, 4, 3, 4])
+        levels = Levels(raster, cell_size, hog_size(rasters.size[raster], cell_size[:, None]))
+        images = [self._integers(0, 256, *size, 3).to(torch.uint8).cpu() for size in inputs.tolist()]
+        return images, rasters, levels, self.dtype, self.device
+
+    def score_regions(self) -> tuple[Any, ...]:
+        bounds = torch.stack([self._integers(-4, 0, 3, 2), self._integers(0, 4, 3, 2), self._integers(-3, 1, 3, 2)], 1)
+        members = torch.arange(3, device=self.device)[None]
+        bank = Bank(self._layer(3, 0), self._layer(3, RADIUS), self._uniform(-1, 1, 3, 2), bounds, members)
+        corner, size = self.random.integers(-6, 2, (2, 2)), self.random.integers(1, 12 * self.scale, (2, 2))
+        return self._pyramid(), bank, Regions(np.array([1, 2]), np.array([0, 1]), np.array([0, 1]), corner, size)
+
+    def best_windows(self) -> tuple[Any, ...]:
+        members = torch.tensor([[0, 1, 2], [3, 4, 4]], device=self.device)
+        return self._integers(0, 50, 5, 301 * self.scale).float(), members, self._uniform(40, 49, 2)
+
+    def best_shifts(self) -> tuple[Any, ...]:
+        pyramid, layer, count = self._pyramid(), self._layer(3, RADIUS), 23 * self.scale
+        part = self._integers(0, len(layer.filters), count)
+        return pyramid, layer, part, self._integers(0, 3, count), self._integers(-7, 13, count, 2)
+
+    def suppress(self) -> tuple[Any, ...]:
+        count = 70 * self.scale**2
+        corner = self._uniform(0, 60, count, 2)
+        boxes = torch.cat([corner, corner + self._uniform(-2, 30, count, 2)], 1)
+        starts = torch.tensor([0, 1, 1, count // 9, count], device=self.device)
+        return boxes, starts, self._uniform(0.2, 0.9, 4, 2)
+
+    def _examples(self, count: int) -> tuple[Tensor, ...]:
+        examples = self._uniform(-1, 1, 50, 3 * CHANNELS * self.scale**2).to(self.dtype)
+        return examples, self._integers(0, 50, count), self._integers(0, 3, count)
+
+    def dot_rows(self) -> tuple[Any, ...]:
+        arguments = self._examples(67 * self.scale**2)
+        return *arguments, self._uniform(-0.1, 0.1, 3, arguments[0].shape[1])
+
+    def sum_rows(self) -> tuple[Any, ...]:
+        count = 67 * self.scale**2
+        return *self._examples(count), self._uniform(-0.1, 0.1, count).clamp(min=0), 3
+
+
+def compare(twin: Callable[..., Any], definition: Callable[..., Any], samples: Samples) -> None:
+    """Raise AssertionError unless both give the same result on one sample."""
+    arguments = getattr(samples, definition.__name__)()
+    actual, expected = twin(*arguments), definition(*arguments)
+    tolerance = 1e-4 if samples.dtype == torch.float32 else 2e-2
+    if isinstance(expected, Pyramid):
+        # On resized pixels, rounding may tip a rare gradient into the next bin.
+        wrong = ~torch.isclose(actual.cells, expected.cells, rtol=0, atol=tolerance).all(1)
+        if wrong.float().mean() > 0.01:
+            raise AssertionError(f"{int(wrong.sum())} of {len(wrong)} cells differ")
+    else:
+        torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)

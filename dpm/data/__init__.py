@@ -1,0 +1,1 @@
+"""Images and annotation formats, read into one kind of record."""

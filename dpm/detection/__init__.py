@@ -1,0 +1,1 @@
+"""Mixtures of star models: their weights, their scores, and the boxes that follow."""

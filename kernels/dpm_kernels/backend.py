@@ -49,7 +49,7 @@ class Ops:
     @property
     def best_batch_bytes(self) -> int:
         """Larger batches are no faster. On a GPU this also keeps tensors within cuDNN's 32-bit indices."""
-        return 4 << 30 if self.on_gpu else torch.get_num_threads() * (96 << 20)
+        return 4 << 30 if self.on_gpu else torch.get_num_threads() * (48 << 20)
 
     def dtype(self, precision: str) -> torch.dtype:
         """How features are stored. Sums are always float32."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dpm_kernels.memory import allocate
 from dpm_kernels.tables import Ints, offsets, upload
 
 CHANNELS = 32
@@ -67,16 +68,6 @@ class Pyramid:
         inside = ((y >= 0) & (y < rows)) & ((x >= 0) & (x < columns))
         index = torch.where(inside, start + y * columns + x, len(self.cells) - 1)
         return self.cells.index_select(0, index.flatten()).view(*index.shape, CHANNELS)
-
-
-def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An uninitialised tensor. On the CPU NumPy asks for huge pages, which makes first writes 4x cheaper."""
-    if device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.empty(size + 128, np.uint8)
-    first = -memory.ctypes.data % 64
-    return torch.from_numpy(memory[first : first + size + 64]).view(dtype)[: size // dtype.itemsize].view(shape)
 
 
 def blank_pyramid(levels: Levels, dtype: torch.dtype, device: torch.device) -> Pyramid:

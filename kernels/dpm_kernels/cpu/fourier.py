@@ -20,7 +20,8 @@ from dpm_kernels.bank import BLOCK
 from dpm_kernels.cpu.patches import read_patch
 from dpm_kernels.cpu.simd import LANES, Memory, Value, kernel, traced
 from dpm_kernels.cpu.workers import Array, scratch
-from dpm_kernels.pyramid import CHANNELS, allocate
+from dpm_kernels.memory import allocate
+from dpm_kernels.pyramid import CHANNELS
 
 TILE = 16
 STEP = TILE - BLOCK + 1
@@ -97,9 +98,10 @@ def _correlate(
                     a, real = spectra[chunk, y, x * _SPECTRUM :], products[side, x]
                     b, imaginary = a[PAIRS * CHANNELS :], real[PAIRS * GROUP :]
                     _add(a, b, both)
-                    _multiply(both, factors[0], real)
-                    _multiply(a, factors[2 - side], imaginary, real)
-                    _multiply(b, factors[1 + side], real, real)
+                    upcoming = spectra[chunk, y, (x - 1 if side else x + 1) % TILE * _SPECTRUM :]
+                    _multiply(both, factors[0], upcoming, real)
+                    _multiply(a, factors[2 - side], upcoming, imaginary, real)
+                    _multiply(b, factors[1 + side], upcoming, real, real)
             for side in range(sides):
                 y = -ky % TILE if side else ky
                 for pair in range(PAIRS):
@@ -174,11 +176,16 @@ def _add(first: Memory, second: Memory, result: Memory) -> None:
 
 
 @traced
-def _multiply(tiles: Memory, filters: Memory, result: Memory, start: Memory | None = None) -> None:
+def _multiply(tiles: Memory, filters: Memory, upcoming: Memory, result: Memory, start: Memory | None = None) -> None:
     """(PAIRS, GROUP) result = start + tiles @ filters, with every sum in a register."""
     slots = [(pair, vector * LANES) for pair in range(PAIRS) for vector in range(VECTORS)]
     sums = {(pair, lane): start.load(pair * GROUP + lane) for pair, lane in slots} if start else {}
     for channel in range(CHANNELS):
+        # The next frequency's operands come from the last-level cache, and take as long to arrive as to use.
+        for line in range(0, GROUP, _PAD):
+            filters.prefetch((3 * CHANNELS + channel) * GROUP + line)
+        if not start:
+            upcoming.prefetch(channel * 2 * PAIRS)
         for pair, lane in slots:
             term = filters.load(channel * GROUP + lane) * tiles[pair * CHANNELS + channel]
             sums[pair, lane] = sums[pair, lane] + term if (pair, lane) in sums else term

@@ -1,4 +1,4 @@
-"""The HOG pyramid on the CPU: one task for each chain of ever smaller rasters."""
+"""The HOG pyramid on the CPU: each chain of ever smaller rasters stays on one thread, and in its cache."""
 
 import operator
 from collections import defaultdict
@@ -19,34 +19,39 @@ def build_pyramid(
     images: Sequence[Tensor], rasters: Rasters, levels: Levels, dtype: torch.dtype, device: torch.device
 ) -> Pyramid:
     pyramid = blank_pyramid(levels, dtype, device)
-    cells, starts = workers.array(pyramid.cells), pyramid.starts.tolist()
-    sizes = rasters.size.tolist()
-    children, features = defaultdict(list), defaultdict(list)
-    for raster, source in enumerate(rasters.source.tolist()):
-        children[source].append(raster)
-    for level, (raster, cell_size, size) in enumerate(zip(*(column.tolist() for column in levels))):
-        features[raster].append((cell_size, cells[starts[level] : starts[level + 1]].reshape(*size, CHANNELS)))
-
-    def describe(raster: int, pixels: Array) -> None:
-        for cell_size, level in features[raster]:
-            hog(pixels, rasters.size[raster], cell_size, level)
-
-    def descend(raster: int, source: Array, depth: int = 0) -> None:
-        pixels = planes(f"raster {depth}", *sizes[raster])
-        resize(source, rasters.size[rasters.source[raster]], pixels, rasters.size[raster])
-        describe(raster, pixels)
-        for child in children[raster]:
-            descend(child, pixels, depth + 1)
-
-    def whole_image(image: int, run: Callable[..., object]) -> None:
-        pixels = planes("input", *sizes[image])
-        split_channels(workers.array(images[image].cpu()).reshape(sizes[image][0], -1), pixels)
-        branches = [partial(descend, child, pixels) for child in children[image]]
-        run(operator.call, [partial(describe, image, pixels), *branches])
-
-    # A thread that takes a whole image keeps its pixels in cache. The images left over are shared by branch.
+    builder = _Builder(rasters, pyramid)
+    # Threads take whole images while there is one for each. The rest are shared out by branch.
     even = len(images) - len(images) % torch.get_num_threads()
-    workers.run(partial(whole_image, run=lambda *job: list(map(*job))), range(even))
-    for image in range(even, len(images)):
-        whole_image(image, workers.run)
+    workers.run(lambda index: list(map(operator.call, builder.branches(index, images[index]))), range(even))
+    for index in range(even, len(images)):
+        workers.run(operator.call, builder.branches(index, images[index]))
     return pyramid
+
+
+class _Builder:
+    def __init__(self, rasters: Rasters, pyramid: Pyramid) -> None:
+        self.rasters = rasters
+        self.children: dict[int, list[int]] = defaultdict(list)
+        self.levels: dict[int, list[tuple[int, Array]]] = defaultdict(list)
+        for raster, source in enumerate(rasters.source.tolist()):
+            self.children[source].append(raster)
+        cells, starts = workers.array(pyramid.cells), pyramid.starts.tolist()
+        for start, stop, raster, cell_size, size in zip(starts, starts[1:], *(c.tolist() for c in pyramid.levels)):
+            self.levels[raster].append((cell_size, cells[start:stop].reshape(*size, CHANNELS)))
+
+    def branches(self, raster: int, image: Tensor) -> list[Callable[[], None]]:
+        pixels = planes("input", *image.shape[:2])
+        split_channels(workers.array(image.cpu()).reshape(len(image), -1), pixels)
+        return [partial(self._describe, raster, pixels), *(partial(self._shrink, child, pixels) for child in self.children[raster])]
+
+    def _describe(self, raster: int, pixels: Array) -> None:
+        for cell_size, cells in self.levels[raster]:
+            hog(pixels, self.rasters.size[raster], cell_size, cells)
+
+    def _shrink(self, raster: int, source: Array, depth: int = 0) -> None:
+        sizes = self.rasters.size
+        pixels = planes(f"raster {depth}", *sizes[raster].tolist())
+        resize(source, sizes[self.rasters.source[raster]], pixels, sizes[raster])
+        self._describe(raster, pixels)
+        for child in self.children[raster]:
+            self._shrink(child, pixels, depth + 1)

@@ -13,10 +13,11 @@ from dpm_kernels.cpu import fourier, transform, workers
 from dpm_kernels.cpu.fourier import CHUNK, STEP, VECTORS
 from dpm_kernels.cpu.simd import LANES, kernel
 from dpm_kernels.cpu.workers import Array, scratch
-from dpm_kernels.pyramid import Pyramid, allocate
+from dpm_kernels.memory import allocate
+from dpm_kernels.pyramid import Pyramid
 from dpm_kernels.tables import ceil_div
 
-_TILES_A_TASK = 96
+_TILES_A_TASK = 128
 """Enough to repay reading every filter's spectrum from memory; more would push the tiles out of cache."""
 
 
@@ -63,9 +64,9 @@ class _Work(NamedTuple):
 
 def _plan(pyramid: Pyramid, layer: Layer, levels: Array, regions: Regions) -> _Work:
     size, stride = pyramid.levels.size[levels], layer.stride
-    # Beyond the positions that any filter may take, no window exists.
+    # No window has an anchor before a filter's first position, or a whole filter past its last.
     first = np.maximum(regions.corner, layer.first.numpy().min(0) // stride)
-    last = np.minimum(regions.corner + regions.size - 1 + layer.reach, (size + layer.last.numpy().max(0)) // stride)
+    last = np.minimum(regions.corner + regions.size - 1 + layer.reach, (size + layer.last.numpy().max(0) + BLOCK - 1) // stride)
     low = np.maximum(stride * first - layer.radius, 1 - BLOCK)
     extent = np.maximum(np.minimum(stride * (last + 1) + layer.radius, size) - low, 0)
     return _Work(

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dpm_kernels.pyramid import allocate
+from dpm_kernels.memory import allocate
 
 Array = NDArray[Any]
 Task = TypeVar("Task")

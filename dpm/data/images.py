@@ -1,0 +1,128 @@
+"""Turning files, PIL images and arrays into upright RGB pixels."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from dpm.errors import InputError, require
+from dpm.files import StrPath
+
+ImageLike = StrPath | Image.Image | NDArray[Any] | Tensor
+Item = TypeVar("Item")
+
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+BACKGROUND = "white"
+"""What shows through transparent pixels."""
+_READ_AHEAD_BYTES = 64 << 20
+
+
+def is_one_image(images: object) -> bool:
+    """As opposed to a list of them, or an array or tensor with a leading batch dimension."""
+    if isinstance(images, np.ndarray | Tensor):
+        return images.ndim != 4
+    return isinstance(images, str) or not isinstance(images, Iterable)
+
+
+def to_pixels(image: ImageLike) -> Tensor:
+    """(height, width, 3) pixels from 0 to 255: uint8, or float32 if the input has finer steps.
+
+    Arrays are height x width x channels and tensors channels x height x width; either may be 2-D grey.
+    """
+    if isinstance(image, str | os.PathLike):
+        return read_image(image)
+    if isinstance(image, Image.Image):
+        return _from_pil(image)
+    if isinstance(image, np.ndarray):
+        require(image.dtype.kind == "f" or image.dtype == np.uint8, _wrong_type(image.dtype))
+        pixels = np.require(image, np.float32 if image.dtype.kind == "f" else np.uint8, "CW")
+        return _from_tensor(torch.from_numpy(pixels), -1)
+    require(isinstance(image, Tensor), f"expected a path, PIL image, array or tensor, not {type(image).__name__}")
+    return _from_tensor(image.detach(), 0)
+
+
+def read_image(path: StrPath) -> Tensor:
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            return _from_pil(image)
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{path}: not an image in a known format") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _from_pil(image: Image.Image) -> Tensor:
+    if image.getexif().get(0x0112, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255
+        return to_pixels(np.asarray(image, np.float32) / 65535)
+    if image.mode == "F":
+        return to_pixels(np.asarray(image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
+    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB")))
+
+
+def _wrong_type(dtype: object) -> str:
+    return f"the range of {dtype} pixels is ambiguous; pass uint8, or floats from 0 to 1"
+
+
+def _from_tensor(image: Tensor, channel_axis: int) -> Tensor:
+    layout = "(height, width, channels) for an array" if channel_axis else "(channels, height, width) for a tensor"
+    shaped = image.ndim == 2 or (image.ndim == 3 and image.shape[channel_axis] in (1, 3, 4))
+    require(shaped and image.numel(), f"expected {layout}, with 1, 3 or 4 channels, not {tuple(image.shape)}")
+    image = image[..., None] if image.ndim == 2 else image.movedim(channel_axis, -1)
+    if image.dtype != torch.uint8:
+        require(image.is_floating_point(), _wrong_type(image.dtype))
+        low, high = torch.stack(image.aminmax()).tolist()
+        require(low >= -1e-3 and high <= 1 + 1e-3, f"float pixels must lie in 0..1, not {low:g}..{high:g}")
+        # Rounding to 1/256 of a grey level gives 8-bit values back exactly, and with them HOG's ties.
+        image = (image.float() * (255 * 256)).round() / 256
+    if image.shape[-1] == 4:
+        opacity = image[..., 3:] / 255
+        image = (image[..., :3] * opacity + 255 * (1 - opacity)).round()
+    return image.expand(-1, -1, 3)
+
+
+def read_ahead(
+    items: Iterable[Item], read: Callable[[Item], Tensor]
+) -> Iterator[tuple[Item, Tensor | InputError]]:
+    """Each item with its pixels or its error, in order, while threads decode the next few."""
+
+    def attempt(item: Item) -> Tensor | InputError:
+        try:
+            return read(item)
+        except InputError as error:
+            return error
+
+    remaining, depth = iter(items), 2
+    pending: deque[tuple[Item, Future[Tensor | InputError]]] = deque()
+    pool = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="dpm-decode")
+    try:
+        while True:
+            pending.extend((item, pool.submit(attempt, item)) for item in islice(remaining, max(depth - len(pending), 0)))
+            if not pending:
+                return
+            item, future = pending.popleft()
+            result = future.result()
+            if isinstance(result, Tensor):
+                depth = min(max(_READ_AHEAD_BYTES // result.nbytes, 1), 2 * depth, 128)
+            yield item, result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_all(images: Iterable[ImageLike]) -> Iterator[Tensor]:
+    """The pixels of each image. The first that cannot be read raises InputError."""
+    for _, pixels in read_ahead(images, to_pixels):
+        if isinstance(pixels, InputError):
+            raise pixels
+        yield pixels

@@ -1,0 +1,138 @@
+"""Any number of classes, from images to detections."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, overload
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dpm.data.images import ImageLike, is_one_image, read_all, to_pixels
+from dpm.detection import store
+from dpm.detection.boxes import BoxFinder, Found
+from dpm.detection.detections import Detections
+from dpm.detection.model import Mixture
+from dpm.detection.scorer import Scorer, by_geometry
+from dpm.errors import choose, listing, require
+from dpm.features import pyramid
+from dpm.files import StrPath
+from dpm.runtime import GB, Runtime, batches
+from dpm_kernels.tables import concatenate, take
+
+Threshold = float | Mapping[str, float] | None
+LEVELS_PER_OCTAVE = 10
+
+
+class Detector:
+    """Finds objects. Call it on one image or a list; use `stream` for more than fit in memory.
+
+    `runtime` takes the fields of `dpm.Runtime`: device, backend, precision and memory.
+    """
+
+    def __init__(
+        self, mixtures: Iterable[Mixture], *, levels_per_octave: int = LEVELS_PER_OCTAVE, **runtime: Any
+    ) -> None:
+        self.mixtures = tuple(mixtures)
+        self.classes = [mixture.name for mixture in self.mixtures]
+        repeated = [name for name, count in Counter(self.classes).items() if count > 1]
+        require(self.mixtures, "a detector needs at least one class")
+        require(not repeated, f"more than one model is named {listing(repeated)}")
+        require(1 <= levels_per_octave <= 64, "levels_per_octave must be 1 to 64")
+        self.levels_per_octave, self.runtime = levels_per_octave, Runtime(**runtime)
+        self._ops, self._dtype = self.runtime.ops(), self.runtime.dtype()
+        self._budget = min(self.runtime.budget(GB) // 2, self._ops.best_batch_bytes)
+        self._groups = [
+            (self._tensor(labels), BoxFinder(Scorer([self.mixtures[i] for i in labels], self._ops, levels_per_octave)))
+            for labels in by_geometry(self.mixtures)
+        ]
+        self._calibration = self._tensor([mixture.calibration for mixture in self.mixtures]).float()
+        # Classes with one cell size share the pyramid of the one that needs most octaves.
+        needs = sorted((finder.scorer.scales for _, finder in self._groups), key=lambda scales: scales.finer_octaves)
+        self._scales = {scales.cell_size: scales for scales in needs}
+
+    @classmethod
+    def load(
+        cls, source: StrPath | Iterable[StrPath], *, classes: Iterable[str] | None = None, **options: Any
+    ) -> "Detector":
+        """Open a bundled name, a model file, a voc-release5 .mat, or a folder or list of them."""
+        mixtures = [mixture for path in store.model_files(source) for mixture in store.read_mixtures(path)]
+        return cls(_only(mixtures, classes), **options)
+
+    def select(self, classes: Iterable[str]) -> "Detector":
+        """A detector of only these classes, in this order."""
+        return Detector(_only(self.mixtures, classes), levels_per_octave=self.levels_per_octave, **vars(self.runtime))
+
+    def save(self, path: StrPath, precision: str = "float32") -> None:
+        """Write one model file. With `precision="half"` it is half the size."""
+        store.write_mixtures(path, self.mixtures, replace(self.runtime, precision=precision).dtype())
+
+    @property
+    def device(self) -> torch.device:
+        return self._ops.device
+
+    def __repr__(self) -> str:
+        return f"Detector({listing(self.classes)} on {self.device})"
+
+    @overload
+    def __call__(self, images: ImageLike, threshold: Threshold = None) -> Detections: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, images: Iterable[ImageLike], threshold: Threshold = None) -> list[Detections]: ...
+
+    def __call__(self, images: Any, threshold: Threshold = None) -> Detections | list[Detections]:
+        """Detections that score above `threshold`: one number, one for each class name, or None for the model's."""
+        if is_one_image(images):
+            return next(self.stream_pixels([to_pixels(images)], threshold))
+        return list(self.stream(images, threshold))
+
+    def stream(self, images: Iterable[ImageLike], threshold: Threshold = None) -> Iterator[Detections]:
+        """The detections of each image in turn, holding only a batch in memory."""
+        return self.stream_pixels(read_all(images), threshold)
+
+    def stream_pixels(self, images: Iterable[Tensor], threshold: Threshold = None) -> Iterator[Detections]:
+        """As `stream`, for images that `to_pixels` has already read."""
+        thresholds = self._thresholds(threshold)
+        bytes_a_pixel = sum(finder.scorer.bytes_a_pixel() for _, finder in self._groups)
+        # A level of any size has a border of windows, which counts most in a thumbnail.
+        for batch in batches(images, lambda image: bytes_a_pixel * (image.numel() / 3 + 2e4), self._budget):
+            yield from self._detect(batch, thresholds)
+
+    def _tensor(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, device=self.device)
+
+    def _thresholds(self, threshold: Threshold) -> Tensor:
+        if threshold is None:
+            threshold = {}
+        elif not isinstance(threshold, Mapping):
+            threshold = dict.fromkeys(self.classes, threshold)
+        choose(threshold or None, self.classes, "the detector")
+        values = [float(threshold.get(mixture.name, mixture.threshold)) for mixture in self.mixtures]
+        require(not any(map(math.isnan, values)), "threshold must be a number")
+        return self._tensor(values).float()
+
+    def _detect(self, images: Sequence[Tensor], thresholds: Tensor) -> list[Detections]:
+        built = {size: pyramid.build(images, scales, self._ops, self._dtype) for size, scales in self._scales.items()}
+        most_parts, pieces = max(finder.scorer.part_count for _, finder in self._groups), []
+        for labels, finder in self._groups:
+            pyramids = built[finder.scorer.scales.cell_size]
+            found = finder(pyramids, finder.scorer.above(pyramids, thresholds[labels]))
+            parts = F.pad(found.parts, (0, 0, 0, most_parts - found.parts.shape[1]), value=torch.nan)
+            pieces.append(found._replace(label=labels[found.label], parts=parts))
+        return self._by_image(concatenate(pieces), len(images))
+
+    def _by_image(self, found: Found, count: int) -> list[Detections]:
+        order = found.score.argsort(descending=True, stable=True)
+        found = take(found, order[found.image[order].argsort(stable=True)])
+        slope, intercept = self._calibration[found.label].unbind(1)
+        confidence = torch.sigmoid(slope * found.score + intercept)
+        whole = Detections(found.box, found.score, confidence, found.label, found.component, found.parts)
+        starts = torch.searchsorted(found.image, torch.arange(count + 1, device=self.device)).tolist()
+        return [whole[start:stop] for start, stop in pairwise(starts)]
+
+
+def _only(mixtures: Sequence[Mixture], classes: Iterable[str] | None) -> list[Mixture]:
+    names = dict.fromkeys(choose(classes, [mixture.name for mixture in mixtures], "the model"))
+    return [mixture for name in names for mixture in mixtures if mixture.name == name]

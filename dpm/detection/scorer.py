@@ -1,0 +1,164 @@
+"""The one scorer behind detection, the search for latent positives, and mining."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpm.detection.bank import make_bank
+from dpm.detection.model import Mixture
+from dpm.features.pyramid import ImagePyramids, Scales
+from dpm_kernels import Ops, Regions
+from dpm_kernels.tables import Ints, upload
+
+_PARTS_AT_ONCE = 1 << 14  # bounds the memory of the torch definition, 60 kB a part
+
+
+class Windows(NamedTuple):
+    """Positions of roots."""
+
+    image: Tensor
+    step: Tensor
+    level: Tensor
+    """(N, 2) the root's and the parts' level in the batch's features."""
+    cell: Tensor
+    """(N, 2) the root's top-left cell, (y, x); cell 0 starts one cell inside the image."""
+    component: Tensor
+    """Counted over all the scorer's classes."""
+    score: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Rectangles of windows in a batch of pyramids."""
+
+    pyramids: ImagePyramids
+    image: Ints
+    step: Ints
+    regions: Regions
+
+    @cached_property
+    def _table(self) -> Tensor:
+        regions = self.regions
+        columns = [regions.starts()[:-1], regions.size[:, 1], self.image, self.step, *regions[:2], regions.corner]
+        return upload(np.column_stack(columns), self.pyramids.features.cells.device)
+
+    def region(self, index: Tensor) -> Tensor:
+        """The region of each of the windows, which are numbered as their scores are."""
+        return torch.searchsorted(self._table[:, 0].contiguous(), index, right=True) - 1
+
+    def windows(self, index: Tensor, component: Tensor, score: Tensor) -> Windows:
+        row = self._table[self.region(index)]
+        within, columns = index - row[:, 0], row[:, 1]
+        cell = row[:, 6:] + torch.stack([within // columns, within % columns], 1)
+        return Windows(row[:, 2], row[:, 3], row[:, 4:6], cell, component, score)
+
+
+def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:
+    """Which of the mixtures can share a scorer."""
+    groups: dict[tuple[int, bool], list[int]] = {}
+    for index, mixture in enumerate(mixtures):
+        groups.setdefault((mixture.cell_size, mixture.extra_octave), []).append(index)
+    return list(groups.values())
+
+
+class Scorer:
+    """Scores, in one pass, classes that have the same cell size and octaves."""
+
+    def __init__(self, mixtures: Sequence[Mixture], ops: Ops, levels_per_octave: int) -> None:
+        self.mixtures, self.ops = mixtures, ops
+        self.scales = Scales(mixtures[0].cell_size, levels_per_octave, max(m.finer_octaves for m in mixtures))
+        self.first_step = -levels_per_octave * mixtures[0].extra_octave
+        self.bank = make_bank(mixtures, ops.device)
+        self.part_count = max(mixture.part_count for mixture in mixtures)
+        self._bounds: Ints = self.bank.bounds.cpu().numpy()
+
+        def column(values: Sequence[object]) -> Tensor:
+            return torch.tensor(values, device=ops.device)
+
+        owners = [(label, mixture, own) for label, mixture in enumerate(mixtures) for own in mixture.components]
+        self.label = column([label for label, _, _ in owners])
+        self.own_component = column([index for mixture in mixtures for index in range(len(mixture.components))])
+        self.root_size = column([own.size for _, _, own in owners])
+        self.margin = column([mixture.margin for _, mixture, _ in owners]).float()
+        self._part_size = column([own.part_size for _, _, own in owners])
+        counts, slot = column([len(own.parts) for _, _, own in owners]), torch.arange(self.part_count, device=ops.device)
+        self._parts = torch.where(slot < counts[:, None], (counts.cumsum(0) - counts)[:, None] + slot, -1)
+
+    def bytes_a_pixel(self) -> float:
+        """Working memory for each pixel of a batch: rasters, features, scores, and any responses."""
+        bank, cells = self.bank, self.scales.cells_a_pixel()
+        roots = cells / (4 if bank.parts else 1)
+        responses = max(roots * len(bank.roots.filters), cells * len(bank.parts.filters) if bank.parts else 0)
+        held = 0 if self.ops.streams else 8 * responses + 400 * cells + 14 * self.scales.levels_per_octave
+        return 4 + 128 * cells + 8 * roots * len(bank.bias) + held
+
+    def everywhere(self, pyramids: ImagePyramids) -> Search:
+        """Every window of every image."""
+        first = self.first_step - pyramids.scales.first_step
+        image, column = (pyramids.lookup[:, first:] >= 0).nonzero()
+        return self.within(pyramids, image, column + self.first_step, -np.inf, np.inf)[0]
+
+    def within(
+        self, pyramids: ImagePyramids, image: Ints, step: Ints, first: Ints | float, last: Ints | float
+    ) -> tuple[Search, Ints]:
+        """The windows from cell `first` to `last` at each step of each image, and the rows that have any."""
+        per_octave, sizes = self.scales.levels_per_octave, pyramids.features.levels.size
+        root = pyramids.level(image, step)
+        part = pyramids.level(image, step - per_octave) if self.bank.parts else root
+        lowest, highest = self._bounds.min(0), self._bounds.max(0)
+        corner = np.maximum(np.broadcast_to(first, (len(image), 2)), lowest[0]).astype(np.int64)
+        end = np.minimum(np.minimum(sizes[root] + highest[1], (sizes[part] + highest[2]) // 2), last)
+        size = end.astype(np.int64) + 1 - corner
+        octave = (step >= self.first_step + per_octave).astype(np.int64)
+        rows = np.flatnonzero((size > 0).all(1))
+        regions = Regions(root[rows], part[rows], octave[rows], corner[rows], size[rows])
+        return Search(pyramids, image[rows], step[rows], regions), rows
+
+    def scores(self, search: Search) -> Tensor:
+        """(components, windows)"""
+        if not len(search.image):
+            return self.bank.bias[:, :0]
+        return self.ops.score_regions(search.pyramids.features, self.bank, search.regions)
+
+    def above(self, pyramids: ImagePyramids, thresholds: Tensor) -> Windows:
+        """Each class's best component wherever it scores above the class's threshold."""
+        search = self.everywhere(pyramids)
+        scores = self.scores(search)
+        component, index = self.ops.best_windows(scores, self.bank.members, thresholds)
+        return search.windows(index, component, scores[component, index])
+
+    def part_cells(self, pyramids: ImagePyramids, windows: Windows) -> Tensor:
+        """(N, P, 2) top-left cell of each part at its best, on the parts' level."""
+        layer, part = self.bank.parts, self._parts[windows.component].clamp(min=0)
+        if layer is None:
+            return windows.cell.new_zeros(len(part), 0, 2)
+        anchor = 2 * windows.cell[:, None] + layer.anchor[part]
+        level = windows.level[:, 1:].expand_as(part)
+        columns = (column.flatten(0, 1).split(_PARTS_AT_ONCE) for column in (part, level, anchor))
+        shifts = [self.ops.best_shifts(pyramids.features, layer, *some) for some in zip(*columns)]
+        return anchor + torch.cat(shifts).view_as(anchor)
+
+    def cell_pixels(self, step: Tensor) -> Tensor:
+        return (self.scales.cell_size * torch.exp2(step.double() / self.scales.levels_per_octave)).float()
+
+    def boxes(self, windows: Windows) -> Tensor:
+        """(N, 4) the object's box in each window, unclipped."""
+        margin = self.margin[windows.component]
+        size = self.root_size[windows.component] - 2 * margin
+        return _boxes(windows.cell + margin, size, self.cell_pixels(windows.step)[:, None])
+
+    def part_boxes(self, windows: Windows, cells: Tensor) -> Tensor:
+        """(N, P, 4), NaN where a class has fewer parts."""
+        pixels = self.cell_pixels(windows.step)[:, None, None] / 2
+        boxes = _boxes(cells, self._part_size[windows.component, None, None], pixels)
+        return boxes.masked_fill(self._parts[windows.component, :, None] < 0, torch.nan)
+
+
+def _boxes(cell: Tensor, size: Tensor, pixels: Tensor) -> Tensor:
+    corner = cell + 1
+    return torch.cat([corner.flip(-1), (corner + size).flip(-1)], -1) * pixels

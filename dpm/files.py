@@ -1,0 +1,42 @@
+"""Writing results so that a crash or a full disk never leaves half a file."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which takes the place of `path` if the block succeeds."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{os.getpid()}-{id(target):x}{target.suffix}")
+    try:
+        yield temporary
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+def write_json(path: StrPath, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def file_name(text: str) -> str:
+    """Users' text as part of a file name. `urllib.parse.unquote` gives it back.
+
+    >>> file_name("../café au lait")
+    '..%2Fcafé au lait'
+    """
+    return "".join(char if char.isalnum() or char == " " else quote(char, safe="") for char in text)

@@ -33,3 +33,11 @@ def listing(items: Sequence[object], most: int = 5) -> str:
     """
     shown = ", ".join(map(str, items[:most])) or "none"
     return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def report_problems(problems: Iterable[str], notices: Iterable[str] = ()) -> None:
+    """A warning is input that was left out, and makes a command's exit status 1. A notice does not."""
+    for notice in notices:
+        log.info("%s", notice)
+    for problem in problems:
+        log.warning("%s", problem)

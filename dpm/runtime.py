@@ -1,16 +1,19 @@
 """Where and how the work runs. None of it changes what is computed."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 import torch
 
 import dpm_kernels
-from dpm.errors import InputError, require
+from dpm.errors import InputError, log, require
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 Progress = Callable[[str, float, float], None]
 """Called with a description, the amount done, and the total."""
 
@@ -62,15 +65,29 @@ def parse_bytes(amount: str | int) -> int:
     return size
 
 
-def batches(items: Iterable[Item], cost: Callable[[Item], float], budget: float) -> Iterator[list[Item]]:
-    """Runs of items whose cost is within the budget. An item that is over it goes alone."""
-    batch: list[Item] = []
-    total = 0.0
-    for item in items:
-        if batch and total + cost(item) > budget:
-            yield batch
-            batch, total = [], 0.0
-        batch.append(item)
-        total += cost(item)
-    if batch:
-        yield batch
+def in_batches(
+    work: Callable[[list[Item]], Result], items: Iterable[Item], cost: Callable[[Item], float], budget: float
+) -> Iterator[Result]:
+    """Do the work on runs of items that fit the budget, which halves whenever the GPU runs out of memory."""
+    waiting: deque[Item] = deque()
+    remaining = iter(items)
+    while True:
+        batch, total = [], 0.0
+        for item in chain((waiting.popleft() for _ in range(len(waiting))), remaining):
+            if batch and total + cost(item) > budget:
+                waiting.appendleft(item)
+                break
+            batch.append(item)
+            total += cost(item)
+        if not batch:
+            return
+        try:
+            result = work(batch)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise
+            log.info("Out of GPU memory on %d images; going on with smaller batches", len(batch))
+            waiting.extendleft(reversed(batch))
+            budget = total / 2
+        else:
+            yield result

@@ -4,13 +4,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from dpm.errors import InputError, require
@@ -50,17 +51,45 @@ def to_pixels(image: ImageLike) -> Tensor:
 
 
 def read_image(path: StrPath) -> Tensor:
+    with _opened(path) as image:
+        return _from_pil(image)
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """Width and height as stored."""
+    orientation: int
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation >= 5 else self.size
+
+
+def read_header(path: StrPath) -> Header:
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        # Pillow turns a TIFF by itself, and reports its size that way.
+        return Header(image.size[::-1] if image.format == "TIFF" and orientation >= 5 else image.size, orientation)
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=FORMATS) as image:
-            return _from_pil(image)
+            yield image
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image in a known format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def _orientation(image: Image.Image) -> int:
+    stated = image.getexif().get(ExifTags.Base.Orientation)
+    return int(stated) if stated in range(1, 9) else 1
+
+
 def _from_pil(image: Image.Image) -> Tensor:
-    if image.getexif().get(0x0112, 1) != 1:
+    if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255
         return to_pixels(np.asarray(image, np.float32) / 65535)

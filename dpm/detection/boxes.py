@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.detection.model import Mixture
-from dpm.detection.scorer import Scorer, Windows
+from dpm.detection.scorer import Scorer, Windows, ranked
 from dpm.features.pyramid import ImagePyramids
 from dpm_kernels.tables import take, upload
 
@@ -24,7 +24,7 @@ class Found(NamedTuple):
 
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Cut boxes to images of (N, 2) height and width. A box wholly outside comes out empty."""
-    return torch.cat([boxes[..., :2].clamp(min=0), torch.minimum(boxes[..., 2:], sizes.flip(-1))], -1)
+    return torch.minimum(boxes.clamp(min=0), sizes.flip(-1).repeat(1, 2))
 
 
 def predictor_scale(clipped: Tensor) -> Tensor:
@@ -42,17 +42,16 @@ def predictor_inputs(clipped: Tensor, whole: Tensor, parts: Tensor) -> Tensor:
 class BoxFinder:
     """voc-release5's benchmark order: clip, suppress, predict, clip, suppress."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-        mixtures, device = scorer.mixtures, scorer.ops.device
+    def __init__(self, scorer: Scorer, mixtures: Sequence[Mixture]) -> None:
+        """`mixtures` have the scorer's weights, and give the suppression rules and box predictors."""
+        self.scorer, device = scorer, scorer.ops.device
         self._limits = torch.tensor([(mixture.max_covered, mixture.max_iou) for mixture in mixtures]).float().to(device)
         self._predictor = _stack_predictors(mixtures, 2 * scorer.part_count + 3).to(device)
 
     def __call__(self, pyramids: ImagePyramids, windows: Windows) -> Found:
         scorer = self.scorer
         sizes = upload(pyramids.sizes, scorer.ops.device)
-        order = windows.score.argsort(descending=True, stable=True)
-        windows = take(windows, order[self._group(windows)[order].argsort(stable=True)])
+        windows = take(windows, ranked(self._group(windows), windows.score))
         whole = scorer.boxes(windows)
         clipped = clip(whole, sizes[windows.image])
         # An image that lies within the smallest window cannot be said to contain that template.
@@ -61,7 +60,7 @@ class BoxFinder:
         kept = self._survivors(clipped, windows, len(sizes))
         windows, whole, clipped = take(windows, kept), whole[kept], clipped[kept]
 
-        parts = scorer.part_boxes(windows, scorer.part_cells(pyramids, windows))
+        parts = scorer.part_boxes(pyramids, windows)
         moves = (predictor_inputs(clipped, whole, parts)[..., None] * self._predictor[windows.component]).sum(1)
         boxes = clip(clipped + moves * predictor_scale(clipped), sizes[windows.image])
         label, component = scorer.label[windows.component], scorer.own_component[windows.component]

@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, overload
 
 import torch
@@ -16,11 +17,11 @@ from dpm.detection import store
 from dpm.detection.boxes import BoxFinder, Found
 from dpm.detection.detections import Detections
 from dpm.detection.model import Mixture
-from dpm.detection.scorer import Scorer, by_geometry
+from dpm.detection.scorer import Scorer, by_geometry, ranked
 from dpm.errors import choose, listing, require
 from dpm.features import pyramid
 from dpm.files import StrPath
-from dpm.runtime import GB, Runtime, batches
+from dpm.runtime import GB, Runtime, in_batches
 from dpm_kernels.tables import concatenate, take
 
 Threshold = float | Mapping[str, float] | None
@@ -45,10 +46,10 @@ class Detector:
         self.levels_per_octave, self.runtime = levels_per_octave, Runtime(**runtime)
         self._ops, self._dtype = self.runtime.ops(), self.runtime.dtype()
         self._budget = min(self.runtime.budget(GB) // 2, self._ops.best_batch_bytes)
-        self._groups = [
-            (self._tensor(labels), BoxFinder(Scorer([self.mixtures[i] for i in labels], self._ops, levels_per_octave)))
-            for labels in by_geometry(self.mixtures)
-        ]
+        self._groups = []
+        for labels in by_geometry(self.mixtures):
+            alike = [self.mixtures[label] for label in labels]
+            self._groups.append((self._tensor(labels), BoxFinder(Scorer(alike, self._ops, levels_per_octave), alike)))
         self._calibration = self._tensor([mixture.calibration for mixture in self.mixtures]).float()
         # Classes with one cell size share the pyramid of the one that needs most octaves.
         needs = sorted((finder.scorer.scales for _, finder in self._groups), key=lambda scales: scales.finer_octaves)
@@ -94,11 +95,11 @@ class Detector:
 
     def stream_pixels(self, images: Iterable[Tensor], threshold: Threshold = None) -> Iterator[Detections]:
         """As `stream`, for images that `to_pixels` has already read."""
-        thresholds = self._thresholds(threshold)
-        bytes_a_pixel = sum(finder.scorer.bytes_a_pixel() for _, finder in self._groups)
-        # A level of any size has a border of windows, which counts most in a thumbnail.
-        for batch in batches(images, lambda image: bytes_a_pixel * (image.numel() / 3 + 2e4), self._budget):
-            yield from self._detect(batch, thresholds)
+        detect = partial(self._detect, thresholds=self._thresholds(threshold))
+        return chain.from_iterable(in_batches(detect, images, self._working_bytes, self._budget))
+
+    def _working_bytes(self, image: Tensor) -> float:
+        return sum(finder.scorer.working_bytes(image.numel() // 3) for _, finder in self._groups)
 
     def _tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, device=self.device)
@@ -124,8 +125,7 @@ class Detector:
         return self._by_image(concatenate(pieces), len(images))
 
     def _by_image(self, found: Found, count: int) -> list[Detections]:
-        order = found.score.argsort(descending=True, stable=True)
-        found = take(found, order[found.image[order].argsort(stable=True)])
+        found = take(found, ranked(found.image, found.score))
         slope, intercept = self._calibration[found.label].unbind(1)
         confidence = torch.sigmoid(slope * found.score + intercept)
         whole = Detections(found.box, found.score, confidence, found.label, found.component, found.parts)

@@ -58,6 +58,12 @@ class Search:
         return Windows(row[:, 2], row[:, 3], row[:, 4:6], cell, component, score)
 
 
+def ranked(groups: Tensor, scores: Tensor) -> Tensor:
+    """The order that sorts by group, and within each by falling score."""
+    order = scores.argsort(descending=True, stable=True)
+    return order[groups[order].argsort(stable=True)]
+
+
 def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:
     """Which of the mixtures can share a scorer."""
     groups: dict[tuple[int, bool], list[int]] = {}
@@ -89,13 +95,14 @@ class Scorer:
         counts, slot = column([len(own.parts) for _, _, own in owners]), torch.arange(self.part_count, device=ops.device)
         self._parts = torch.where(slot < counts[:, None], (counts.cumsum(0) - counts)[:, None] + slot, -1)
 
-    def bytes_a_pixel(self) -> float:
-        """Working memory for each pixel of a batch: rasters, features, scores, and any responses."""
+    def working_bytes(self, pixels: int) -> float:
+        """About what an image takes in a batch: rasters, features, scores, and any responses."""
         bank, cells = self.bank, self.scales.cells_a_pixel()
         roots = cells / (4 if bank.parts else 1)
         responses = max(roots * len(bank.roots.filters), cells * len(bank.parts.filters) if bank.parts else 0)
         held = 0 if self.ops.streams else 8 * responses + 400 * cells + 14 * self.scales.levels_per_octave
-        return 4 + 128 * cells + 8 * roots * len(bank.bias) + held
+        # Every level has a border of windows, which counts most in a thumbnail.
+        return (pixels + 2e4) * (4 + 128 * cells + 8 * roots * len(bank.bias) + held)
 
     def everywhere(self, pyramids: ImagePyramids) -> Search:
         """Every window of every image."""
@@ -132,16 +139,18 @@ class Scorer:
         component, index = self.ops.best_windows(scores, self.bank.members, thresholds)
         return search.windows(index, component, scores[component, index])
 
-    def part_cells(self, pyramids: ImagePyramids, windows: Windows) -> Tensor:
-        """(N, P, 2) top-left cell of each part at its best, on the parts' level."""
-        layer, part = self.bank.parts, self._parts[windows.component].clamp(min=0)
+    def _anchors(self, windows: Windows) -> Tensor:
+        part = self._parts[windows.component].clamp(min=0)
+        return 2 * windows.cell[:, None] + (self.bank.parts or self.bank.roots).anchor[part]
+
+    def part_shifts(self, pyramids: ImagePyramids, windows: Windows) -> Tensor:
+        """(N, P, 2) how far each part is best moved from its anchor, in its own cells."""
+        layer, anchor = self.bank.parts, self._anchors(windows)
         if layer is None:
-            return windows.cell.new_zeros(len(part), 0, 2)
-        anchor = 2 * windows.cell[:, None] + layer.anchor[part]
-        level = windows.level[:, 1:].expand_as(part)
-        columns = (column.flatten(0, 1).split(_PARTS_AT_ONCE) for column in (part, level, anchor))
-        shifts = [self.ops.best_shifts(pyramids.features, layer, *some) for some in zip(*columns)]
-        return anchor + torch.cat(shifts).view_as(anchor)
+            return anchor
+        part = self._parts[windows.component].clamp(min=0)
+        columns = (each.flatten(0, 1).split(_PARTS_AT_ONCE) for each in (part, windows.level[:, 1:].expand_as(part), anchor))
+        return torch.cat([self.ops.best_shifts(pyramids.features, layer, *some) for some in zip(*columns)]).view_as(anchor)
 
     def cell_pixels(self, step: Tensor) -> Tensor:
         return (self.scales.cell_size * torch.exp2(step.double() / self.scales.levels_per_octave)).float()
@@ -152,9 +161,10 @@ class Scorer:
         size = self.root_size[windows.component] - 2 * margin
         return _boxes(windows.cell + margin, size, self.cell_pixels(windows.step)[:, None])
 
-    def part_boxes(self, windows: Windows, cells: Tensor) -> Tensor:
+    def part_boxes(self, pyramids: ImagePyramids, windows: Windows) -> Tensor:
         """(N, P, 4), NaN where a class has fewer parts."""
         pixels = self.cell_pixels(windows.step)[:, None, None] / 2
+        cells = self._anchors(windows) + self.part_shifts(pyramids, windows)
         boxes = _boxes(cells, self._part_size[windows.component, None, None], pixels)
         return boxes.masked_fill(self._parts[windows.component, :, None] < 0, torch.nan)
 

@@ -103,3 +103,11 @@ def join(cells: Sequence[Tensor], sizes: Ints, scales: Scales) -> ImagePyramids:
     pyramids = ImagePyramids(scales, sizes, lookup, blank_pyramid(levels, cells[0].dtype, cells[0].device))
     torch.cat(list(cells), out=pyramids.features.cells[:-1])
     return pyramids
+
+
+def describe(images: Sequence[Tensor], cell_size: int, ops: Ops, dtype: torch.dtype) -> Tensor:
+    """(N, rows, columns, 32) HOG of images that have one size."""
+    sizes, every = np.array([image.shape[:2] for image in images]), np.arange(len(images))
+    levels = Levels(every, np.full_like(every, cell_size), hog_size(sizes, cell_size))
+    features = ops.build_pyramid(images, Rasters(np.full_like(every, -1), sizes), levels, dtype, ops.device)
+    return features.cells[:-1].view(len(images), *levels.size[0], -1)

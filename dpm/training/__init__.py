@@ -1,0 +1,1 @@
+"""Latent SVM training of deformable part models."""

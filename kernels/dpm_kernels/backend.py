@@ -24,6 +24,7 @@ class Ops:
     score_regions = staticmethod(scoring.score_regions)
     best_windows = staticmethod(scoring.best_windows)
     best_shifts = staticmethod(scoring.best_shifts)
+    read_patches = staticmethod(scoring.read_patches)
     suppress = staticmethod(boxes.suppress)
     dot_rows = staticmethod(linear.dot_rows)
     sum_rows = staticmethod(linear.sum_rows)

@@ -60,15 +60,6 @@ class Pyramid:
         """One feature map, as a (rows, columns, 32) view."""
         return self.cells[self.starts[index] : self.starts[index + 1]].view(*self.levels.size[index], CHANNELS)
 
-    def patches(self, level: Tensor, corner: Tensor, size: tuple[int, int]) -> Tensor:
-        """(..., rows, columns, 32) features below and right of each (..., 2) corner, which may lie outside."""
-        start, rows, columns = self.extents[level][..., None, None].unbind(-3)
-        y = corner[..., 0, None, None] + torch.arange(size[0], device=corner.device)[:, None]
-        x = corner[..., 1, None, None] + torch.arange(size[1], device=corner.device)
-        inside = ((y >= 0) & (y < rows)) & ((x >= 0) & (x < columns))
-        index = torch.where(inside, start + y * columns + x, len(self.cells) - 1)
-        return self.cells.index_select(0, index.flatten()).view(*index.shape, CHANNELS)
-
 
 def blank_pyramid(levels: Levels, dtype: torch.dtype, device: torch.device) -> Pyramid:
     """A pyramid of which only the outside feature is filled in."""

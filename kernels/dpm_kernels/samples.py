@@ -70,6 +70,10 @@ class Samples:
         part = self._integers(0, len(layer.filters), count)
         return pyramid, layer, part, self._integers(0, 3, count), self._integers(-7, 13, count, 2)
 
+    def read_patches(self) -> tuple[Any, ...]:
+        mirrored = self._integers(0, 2, 19).bool()
+        return self._pyramid(), self._integers(0, 3, 19), self._integers(-7, 13, 19, 2), mirrored, (3 * self.scale, 5)
+
     def suppress(self) -> tuple[Any, ...]:
         count = 70 * self.scale**2
         corner = self._uniform(0, 60, count, 2)

@@ -1,8 +1,9 @@
 """The tuned twins for the CPU, in numba."""
 
 from dpm_kernels.cpu.linear import dot_rows, sum_rows
+from dpm_kernels.cpu.patches import read_patches
 from dpm_kernels.cpu.pyramid import build_pyramid
 from dpm_kernels.cpu.scoring import score_regions
 from dpm_kernels.cpu.windows import best_shifts, best_windows, suppress
 
-__all__ = ["best_shifts", "best_windows", "build_pyramid", "dot_rows", "score_regions", "sum_rows", "suppress"]
+__all__ = ["best_shifts", "best_windows", "build_pyramid", "dot_rows", "read_patches", "score_regions", "sum_rows", "suppress"]

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm_kernels.bank import BLOCK
-from dpm_kernels.cpu.patches import read_patch
+from dpm_kernels.cpu.patches import load_relative
 from dpm_kernels.cpu.simd import LANES, Memory, Value, kernel, traced
 from dpm_kernels.cpu.workers import Array, scratch
 from dpm_kernels.memory import allocate
@@ -75,7 +75,7 @@ def _forward(cells: Array, tiles: Array, spectra: Array, pair: Array) -> None:
     for index in range(len(tiles) // 2):
         for part in range(2):
             start, rows, columns, top, left = tiles[2 * index + part]
-            read_patch(cells, start, rows, columns, top, left, pair[:, :TILE, part])
+            load_relative(cells, start, rows, columns, top, left, pair[:, :TILE, part])
         chunk, slot = spectra[index // PAIRS], index % PAIRS * CHANNELS
         for channel in range(0, CHANNELS, LANES):
             for y in range(TILE):

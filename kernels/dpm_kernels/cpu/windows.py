@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dpm_kernels.bank import BLOCK, RADIUS, Layer
 from dpm_kernels.cpu import workers
-from dpm_kernels.cpu.patches import read_patch
+from dpm_kernels.cpu.patches import load_relative
 from dpm_kernels.cpu.simd import LANES, Memory, kernel, traced
 from dpm_kernels.cpu.workers import Array, array, scratch, spans
 from dpm_kernels.pyramid import CHANNELS, Pyramid
@@ -71,7 +71,7 @@ def _best_shifts(
     for index, part in enumerate(parts):
         start, rows, columns = extents[index]
         top, left = anchors[index, 0] - RADIUS, anchors[index, 1] - RADIUS
-        read_patch(cells, start, rows, columns, top, left, patch)
+        load_relative(cells, start, rows, columns, top, left, patch)
         responses[:] = 0
         for v in range(_SHIFTS):
             for y in range(BLOCK):

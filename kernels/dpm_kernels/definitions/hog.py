@@ -18,12 +18,12 @@ ENERGY_FLOOR = 1e-4
 CLIP = 0.2
 ENERGY_GAIN = 0.2357
 
-_MIRRORED = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31)
+MIRRORED = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31)
 
 
 def mirror(features: Tensor) -> Tensor:
     """Reflect (..., rows, columns, 32) features or filters from left to right."""
-    return features.flip(-2)[..., _MIRRORED]
+    return features.flip(-2)[..., MIRRORED]
 
 
 def resize(images: Tensor, size: Sequence[int]) -> Tensor:

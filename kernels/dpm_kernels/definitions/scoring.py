@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dpm_kernels.bank import BLOCK, Bank, Layer, Regions, layers
 from dpm_kernels.definitions.atlas import GUTTER, correlate
-from dpm_kernels.pyramid import Pyramid
+from dpm_kernels.definitions.hog import mirror
+from dpm_kernels.pyramid import CHANNELS, Pyramid
 from dpm_kernels.tables import Ints
 
 
@@ -82,7 +83,7 @@ def best_shifts(pyramid: Pyramid, layer: Layer, part: Tensor, level: Tensor, anc
     """
     width = 2 * layer.radius + 1
     side = width + BLOCK - 1
-    patches = pyramid.patches(level, anchor - layer.radius, (side, side)).float()
+    patches = _gather(pyramid, level, anchor - layer.radius, (side, side)).float()
     products = patches.flatten(1, 2) @ layer.filters[part].flatten(1, 2).transpose(1, 2)
     windows = products.view(-1, side, side, BLOCK, BLOCK).unfold(1, BLOCK, 1).unfold(2, BLOCK, 1)
     responses = torch.einsum("nvuijij->nvu", windows)
@@ -92,3 +93,18 @@ def best_shifts(pyramid: Pyramid, layer: Layer, part: Tensor, level: Tensor, anc
     cost = layer.cost[part].masked_fill(barred, torch.inf)
     best = (responses - cost[:, 0, :, None] - cost[:, 1, None, :]).transpose(1, 2).flatten(1).argmax(1)
     return torch.stack([best % width, best // width], 1) - layer.radius
+
+
+def read_patches(pyramid: Pyramid, level: Tensor, corner: Tensor, mirrored: Tensor, size: tuple[int, int]) -> Tensor:
+    """(N, rows, columns, 32) features from each (N, 2) corner, which may lie outside; mirrored where asked."""
+    patches = _gather(pyramid, level, corner, size)
+    return torch.where(mirrored[:, None, None, None], mirror(patches), patches)
+
+
+def _gather(pyramid: Pyramid, level: Tensor, corner: Tensor, size: tuple[int, int]) -> Tensor:
+    start, rows, columns = pyramid.extents[level][..., None, None].unbind(1)
+    y = corner[:, 0, None, None] + torch.arange(size[0], device=corner.device)[:, None]
+    x = corner[:, 1, None, None] + torch.arange(size[1], device=corner.device)
+    inside = ((y >= 0) & (y < rows)) & ((x >= 0) & (x < columns))
+    index = torch.where(inside, start + y * columns + x, len(pyramid.cells) - 1)
+    return pyramid.cells.index_select(0, index.flatten()).view(*index.shape, CHANNELS)

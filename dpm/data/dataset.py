@@ -1,0 +1,67 @@
+"""Labelled images, whatever format they came from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One image and its objects."""
+
+    path: Path
+    boxes: Floats = field(default_factory=lambda: np.zeros((0, 4)))
+    """(N, 4) x1, y1, x2, y2: 0-based, half-open pixels of the upright image."""
+    labels: Sequence[str] = ()
+    difficult: Flags = field(default_factory=lambda: np.zeros(0, bool))
+    """Objects that are neither learned from nor missed. Empty means none."""
+    crowd: Flags = field(default_factory=lambda: np.zeros(0, bool))
+    """Regions of many objects, in which any detection is ignored. Empty means none."""
+    areas: Floats | None = None
+    """The areas that COCO's size classes go by, where they are not the boxes'."""
+
+    def __post_init__(self) -> None:
+        count = len(self.labels)
+        object.__setattr__(self, "path", Path(self.path))
+        object.__setattr__(self, "boxes", np.asarray(self.boxes, np.float64).reshape(count, 4))
+        for name in ("difficult", "crowd"):
+            flags = np.asarray(getattr(self, name), bool)
+            object.__setattr__(self, name, flags.reshape(count) if len(flags) else np.zeros(count, bool))
+
+    @property
+    def ignored(self) -> Flags:
+        return self.difficult | self.crowd
+
+    def of(self, name: str) -> Flags:
+        return np.array([label == name for label in self.labels], bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    samples: Sequence[Sample]
+    classes: Sequence[str] = ()
+    """By default the labels of the samples, sorted."""
+    split: str | None = None
+    format: str = "Python"
+    problems: Sequence[str] = ()
+    """Each file or box that was left out, with the cause."""
+    notices: Sequence[str] = ()
+    """What was read, but had to be adjusted."""
+
+    def __post_init__(self) -> None:
+        if not self.classes:
+            object.__setattr__(self, "classes", sorted({label for each in self.samples for label in each.labels}))
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def counts(self) -> Counter[str]:
+        """The boxes of each class that are not ignored."""
+        return Counter(label for each in self.samples for label, skip in zip(each.labels, each.ignored) if not skip)

@@ -1,0 +1,66 @@
+"""Trying the models on held-out images: what that decides, and what the report says of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dpm.data.dataset import Floats
+from dpm.detection.model import Mixture
+from dpm.errors import listing, log
+from dpm.evaluation.precision import match
+from dpm.training.course import Course
+from dpm.training.finishing import RULES, calibrate, choose_rule, detect_under_rules, viable_rules
+from dpm.training.images import TrainingImages
+from dpm.training.settings import TrainSettings
+from dpm_kernels.tables import Ints, take
+
+_MISTAKES_SHOWN = 8
+_CURVE_POINTS = 200
+
+
+def assess(
+    courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages, settings: TrainSettings
+) -> None:
+    """Choose each class's suppression, confidence and default threshold."""
+    rules = RULES if settings.recipe.adapt else RULES[:1]
+    for course, mixture, by_rule in zip(courses, mixtures, detect_under_rules(mixtures, rules, held_out, images)):
+        truth = take(course.truth, np.isin(course.truth.image, held_out))
+        rule = choose_rule(by_rule, truth, viable_rules(course.truth, course.boxes) if settings.recipe.adapt else rules)
+        guesses, report = by_rule[rule], course.report
+        curve = match(guesses, truth)
+        course.fitted = {"max_covered": rule[0], "max_iou": rule[1]}
+        if calibration := calibrate(curve):
+            # Shown by default: what is more likely right than wrong.
+            course.fitted |= {"calibration": calibration, "threshold": max(-calibration[1] / calibration[0], mixture.floor)}
+        else:
+            report.note("The held-out detections were too poor to calibrate on, so the confidence is a fixed sigmoid.")
+        log.info(
+            "%s: AP %.3f on %d held-out boxes; threshold %.2f; suppression above %g covered or %g IoU",
+            course.name, curve.area(), curve.objects, course.fitted.get("threshold", mixture.threshold), *rule,
+        )  # fmt: skip
+        log.debug("%s: AP by rule %s", course.name, {rule: round(match(each, truth).area(), 4) for rule, each in by_rule.items()})
+
+        points = np.flatnonzero(curve.hit)[:: max(int(curve.hit.sum()) // _CURVE_POINTS, 1)]
+        report.ap, report.recall, report.precision = curve.area(), curve.recall[points].tolist(), curve.precision[points].tolist()
+        false = take(guesses, curve.row[~curve.hit][:_MISTAKES_SHOWN])
+        report.false_alarms = [_mistake(images, *each) for each in zip(*false)]
+        missed = take(truth, curve.missed)
+        largest = np.argsort(-(missed.box[:, 2:] - missed.box[:, :2]).prod(1))[:_MISTAKES_SHOWN]
+        report.misses = [_mistake(images, missed.image[box], missed.box[box]) for box in largest]
+
+
+def _mistake(images: TrainingImages, image: int, box: Floats, score: float | None = None) -> dict[str, Any]:
+    return {"path": str(images.samples[image].path), "box": (box * images.factors[image]).tolist(), "score": score}
+
+
+def name_unreached(course: Course, images: TrainingImages) -> None:
+    """Note the labelled boxes that ended up without a positive example."""
+    truth, [learner] = course.truth, course.learners
+    unreached = np.setdiff1d(np.flatnonzero(~(truth.difficult | truth.crowd)), learner.cache.examples.box)
+    course.report.unreached = [
+        f"{images.samples[image].path.name} {np.round(box * images.factors[image]).astype(int).tolist()}"
+        for image, box in zip(truth.image[unreached], truth.box[unreached])
+    ]
+    if len(unreached):
+        course.report.note(f"No template fits {len(unreached)} of the {course.report.boxes} boxes: {listing(course.report.unreached, 3)}.")

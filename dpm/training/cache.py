@@ -1,0 +1,97 @@
+"""A class's examples: vectors on the device, in a matrix of fixed size, and where each came from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpm.data.dataset import Flags
+from dpm.training.layout import Layout
+from dpm.training.solver import Problem, Terms
+from dpm_kernels import Ops
+from dpm_kernels.tables import Ints, concatenate, take, upload
+
+_MOST_KEPT = 0.8  # of the negatives' room, even if more are support vectors, so that mining can go on
+
+
+class Examples(NamedTuple):
+    """Enough to compute each vector again."""
+
+    box: Ints
+    """Which labelled box a positive stands for; -1 for a negative."""
+    image: Ints
+    step: Ints
+    cell: Ints
+    component: Ints
+    shift: Ints
+
+    def hashes(self, fields: int = 6) -> Ints:
+        """Of the first `fields` columns: 4 identify the window, and all 6 the vector."""
+        table = np.column_stack([column.reshape(len(column), int(np.prod(column.shape[1:]))) for column in self[:fields]])
+        hashes: Ints = table @ np.random.default_rng(0).integers(1 << 62, size=table.shape[1])
+        return hashes
+
+
+def no_examples(parts: int) -> Examples:
+    none = np.zeros(0, np.int64)
+    return Examples(none, none, none, none.reshape(0, 2), none, none.reshape(0, parts, 2))
+
+
+class Cache:
+    def __init__(self, layout: Layout, capacity: int, dtype: torch.dtype, ops: Ops) -> None:
+        self.layout, self.ops = layout, ops
+        self.vectors = torch.empty(capacity, layout.length, dtype=dtype, device=ops.device)
+        self.examples = no_examples(layout.part_count)
+        self.rows = np.zeros(0, np.int64)
+        self._hashes = np.zeros(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def room(self) -> int:
+        return len(self.vectors) - len(self)
+
+    def is_new(self, examples: Examples) -> Flags:
+        return ~np.isin(examples.hashes(), self._hashes)
+
+    def reserve(self, examples: Examples) -> Ints:
+        """Enter examples, and return the rows for their vectors. Low rows go first, so unused pages stay untouched."""
+        free = np.ones(len(self.vectors), bool)
+        free[self.rows] = False
+        rows = np.flatnonzero(free)[: len(examples.box)]
+        self.examples = concatenate([self.examples, examples])
+        self.rows, self._hashes = np.append(self.rows, rows), np.append(self._hashes, examples.hashes())
+        return rows
+
+    def write(self, rows: Ints, vectors: Tensor) -> None:
+        self.vectors.index_copy_(0, upload(rows, self.ops.device), vectors)
+
+    def keep(self, which: Ints | Flags) -> None:
+        self.examples, self.rows, self._hashes = take(self.examples, which), self.rows[which], self._hashes[which]
+
+    def problem(self) -> Problem:
+        """A positive counts twice if it also stands for its mirror image, whose vector would be the same."""
+        design, device, positive = self.layout.design, self.ops.device, self.examples.box >= 0
+        columns = (
+            self.rows,
+            self.examples.component >> design.mirror,
+            np.where(positive, 1, -1).astype(np.float32),
+            np.where(positive, (1 + design.mirror) * design.C, design.C).astype(np.float32),
+            self.examples.hashes(fields=4),
+        )
+        terms = Terms(*(upload(column, device) for column in columns))
+        return Problem(self.vectors, terms, self.layout.penalties().to(device), self.layout.lower_bounds().to(device), self.ops)
+
+    def shrink(self, violations: Tensor, reserved: int) -> bool:
+        """Keep the positives, the support vectors, and the hardest others up to half the negatives' room.
+
+        Returns whether the support vectors all fit.
+        """
+        hardness = np.where(self.examples.box >= 0, np.inf, violations.cpu().numpy())
+        positives, room = int((self.examples.box >= 0).sum()), len(self.vectors) - reserved
+        support, most = int((hardness > 0).sum()) - positives, int(_MOST_KEPT * room)
+        count = positives + min(max(support, room // 2), most)
+        self.keep(np.sort(np.argsort(-hardness, kind="stable")[:count]))
+        return support <= most

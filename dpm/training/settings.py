@@ -1,0 +1,200 @@
+"""What can be set in training. None means that the value is chosen from the data, and logged."""
+
+from dataclasses import dataclass, field, is_dataclass, replace
+from importlib.resources import files
+from typing import Any
+
+from dpm.errors import listing, require
+from dpm.runtime import Runtime, parse_bytes
+from dpm_kernels import BLOCK
+
+
+def _require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        require(value is None or 0 < value < float("inf"), f"{name} must be above 0, not {value}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    components: int | None = None
+    """Groups of boxes by aspect ratio; each gets a template and its mirror image."""
+    template: list[int] | None = None
+    """[width,height] of the object in cells, the same for all components."""
+    context: int | None = None
+    """Cells of background that a root sees on each side of the object."""
+    parts: int | None = None
+    """Parts in each template; 0 makes it rigid."""
+    part_size: int | None = None
+    """Side of a part in half cells, up to 6."""
+    cell_size: int | None = None
+    """Side of a root's cell in pixels."""
+    extra_octave: bool | None = None
+    """Also try roots with cells half as wide: finds objects half as large, at four times the cost."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "components", "part_size", "cell_size")
+        require(self.template is None or (len(self.template) == 2 and min(self.template) > 0), "template must be [width,height] in cells")
+        require(min(self.parts or 0, self.context or 0) >= 0, "parts and context cannot be negative")
+        require((self.part_size or 0) <= BLOCK, f"part_size must be {BLOCK} at most")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    model: str = "parts"
+    """separate (each root on its own boxes), roots (as one mixture), or parts."""
+    positives: str = "latent"
+    """warped (each box resized to its root) or latent (its best-scoring placement)."""
+    negatives: str = "hard"
+    """random or hard."""
+    images: int | None = None
+    """How many images to mine; None is all."""
+    relabelings: int = 1
+    """Times to choose the positives and mine; 0 mines once, with the positives of the stage before."""
+    rounds: int = 100
+    """The most times to fill the cache and solve after each relabelling."""
+    passes: int | None = 1
+    """The most passes over the images after each relabelling; None goes on until few violate the margin."""
+
+    def __post_init__(self) -> None:
+        choices = {"model": MODELS, "positives": ("warped", "latent"), "negatives": ("random", "hard")}
+        for name, allowed in choices.items():
+            require(getattr(self, name) in allowed, f"a stage's {name} must be one of {listing(allowed)}")
+        require(self.relabelings >= 0, "relabelings cannot be negative")
+        require(self.positives == "latent" or self.model != "parts", "warped positives cannot train parts")
+        _require_positive(self, "images", "rounds", "passes")
+
+
+MODELS = ("separate", "roots", "parts")
+
+
+def _default_stages() -> dict[str, Stage]:
+    return {
+        "warped": Stage(model="separate", positives="warped", negatives="random", images=128),
+        "aligned": Stage(model="separate", images=128, relabelings=3),
+        "mixture": Stage(model="roots", images=256, relabelings=1),
+        "parts": Stage(images=256, relabelings=6),
+        "final": Stage(),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    stages: dict[str, Stage] = field(default_factory=_default_stages)
+    """The schedule, in order; see the training guide."""
+    C: float | None = None
+    """Weight of the hinge losses against the regulariser."""
+    overlap: float = 0.7
+    """Least IoU of a latent positive with its box."""
+    box_overlap: float = 0.5
+    """Least IoU of the placements that box prediction is fitted to."""
+    box_ridge: float = 0.05
+    """Regulariser of box prediction."""
+    held_out: float = 0.2
+    """Share of the images kept back, until the last round, to calibrate on; 0 for none."""
+    adapt: bool = True
+    """Choose the cell size, parts and suppression from the data, instead of voc-release5's constants."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "C")
+        require(0 < self.overlap < 1 and 0 < self.box_overlap < 1, "overlaps must be between 0 and 1")
+        require(0 <= self.held_out <= 0.5 and self.box_ridge >= 0, "held_out must be 0 to 0.5, and box_ridge 0 or more")
+        stages = list(self.stages.values())
+        require(stages and stages[0].positives == "warped", "the first stage must use warped positives")
+        order = [MODELS.index(stage.model) for stage in stages]
+        require(order == sorted(order) and order[-1], f"the stages' models must go in the order {listing(MODELS)}")
+        changes = [stage for stage, now, before in zip(stages, order, [-1, *order]) if now != before]
+        require(all(stage.relabelings for stage in changes), "a stage with a new model needs a relabelling")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mining:
+    levels_per_octave: int = 4
+    """Scales searched for negatives."""
+    positive_levels_per_octave: int = 4
+    """Scales searched for positives. Equal values share their pyramids."""
+    threshold: float = -1.002
+    """Windows that score above this are hard negatives."""
+    max_overlap: float | None = 0.3
+    """A negative's IoU with every box of the class is below this; None mines only images without the class."""
+    per_image: int | None = 128
+    """The most negatives taken from an image at a time, hardest first."""
+    fresh_images: bool = True
+    """Move on to other images at each relabelling."""
+    cache_examples: int = 24000
+    """Negatives in a class's cache; classes with very many boxes get more."""
+    cache_memory: str = "3GB"
+    """The most that one class's cache may take."""
+    converged: float = 1.05
+    """Mining stops when a whole pass raises the objective by less than this factor."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "levels_per_octave", "positive_levels_per_octave", "max_overlap", "per_image", "cache_examples")
+        parse_bytes(self.cache_memory)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver:
+    smoothing: float = 0.1
+    """Width of the rounded corner of the hinge loss."""
+    tolerance: float = 1e-3
+    """Stop when ten steps lower the objective by less than this share."""
+    steps: int = 300
+    """The most L-BFGS steps in one solve."""
+    corrections: int = 20
+    """Steps that L-BFGS remembers."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "smoothing", "tolerance", "steps", "corrections")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Runtime):
+    split: str | None = None
+    """By default trainval, else train, else every image outside a test split."""
+    classes: list[str] | None = None
+    """The classes to train, as [a,b]; by default all."""
+    negatives: str | None = None
+    """A folder of unlabelled images that show none of the classes."""
+    mirror: bool = True
+    """false for objects with a handedness, such as signs and digits."""
+    margin: list[float] | None = None
+    """[x,y] pixels of background on each side of the object, when the data is a folder of crops."""
+    seed: int = 0
+    """One seed on one machine gives one model."""
+    out: str | None = None
+    """Folder for the model, its report and the checkpoints."""
+    overwrite: bool = False
+    """Replace a finished model in that folder."""
+    model: Model = field(default_factory=Model)
+    recipe: Recipe = field(default_factory=Recipe)
+    mining: Mining = field(default_factory=Mining)
+    solver: Solver = field(default_factory=Solver)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.margin is None or (len(self.margin) == 2 and min(self.margin) >= 0), "margin must be [x,y] in pixels")
+        require(self.seed >= 0, "seed cannot be negative")
+
+    def using(self, **groups: str) -> "TrainSettings":
+        """These settings under named configs, as on the command line.
+
+        >>> TrainSettings().using(model="rigid").model.parts
+        0
+        """
+        import yaml
+
+        settings = self
+        for group, name in groups.items():
+            config = files("dpm_configs") / group / f"{name}.yaml"
+            require(config.is_file(), f"there is no config {group}={name}")
+            settings = _updated(settings, yaml.safe_load(config.read_text()) or {})
+        return settings
+
+
+def _updated(old: Any, new: Any) -> Any:
+    if is_dataclass(old) and not isinstance(old, type):
+        return replace(old, **{name: _updated(getattr(old, name), value) for name, value in new.items()})
+    if isinstance(old, dict):
+        return old | {name: _updated(old.get(name, Stage()), value) for name, value in new.items()}
+    return new

@@ -1,0 +1,186 @@
+"""The recipe of Felzenszwalb et al. (PAMI 2010), for a group of classes that share each pass over the images."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dpm.data.dataset import Flags
+from dpm.detection.scorer import Scorer
+from dpm.errors import log
+from dpm.features.pyramid import ImagePyramids
+from dpm.training.cache import Examples
+from dpm.training.course import Course
+from dpm.training.images import TrainingImages
+from dpm.training.learner import Learner, Position
+from dpm.training.negatives import minable, negatives, random_windows
+from dpm.training.positives import latent_positives, warped_positives
+from dpm.training.schedule import ImageOrder, Phase
+from dpm.training.settings import TrainSettings
+from dpm.training.solver import Problem, solve
+from dpm_kernels.tables import Ints, take
+
+_SETTLED = 0.999  # relabelling ends once it leaves this much of the positives' loss
+
+
+@dataclass(eq=False)
+class Trainer:
+    courses: Sequence[Course]
+    images: TrainingImages
+    order: ImageOrder
+    settings: TrainSettings
+    checkpoint: Callable[[Course], None]
+    tick: Callable[[Phase, float, str], None]
+    """Called with the phase, the share of it that is done, and the latest news."""
+    _scorer: tuple[list[Tensor], Scorer] | None = field(default=None, repr=False)
+
+    def run(self, phase: Phase) -> None:
+        """Choose the positives, then fill the cache with negatives and solve, again and again."""
+        courses = [course for course in self.courses if course.holds_out or not phase.closing]
+        for course in courses:
+            if all(learner.position.phase < phase.number for learner in course.learners):
+                course.grow(phase.stage.model, self.images, self.settings.mining, self.settings.seed)
+        pupils = [(course, learner) for course in courses for learner in course.learners]
+        self.tick(phase, 0, "positives")
+        self._relabel(phase, [pupil for pupil in pupils if pupil[1].position.phase < phase.number])
+        self._mine(phase, [pupil for pupil in pupils if pupil[1].position.phase == phase.number])
+
+    def boxes(self, course: Course, learner: Learner, with_held_out: bool) -> Ints:
+        if with_held_out or not course.holds_out:
+            return learner.boxes
+        return learner.boxes[~np.isin(course.truth.image[learner.boxes], self.order.held_out)]
+
+    def _relabel(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
+        stage, waiting = phase.stage, []
+        for course, learner in pupils:
+            settled = learner.position.settled_in == phase.name
+            learner.position = Position(phase.number, finished=settled, settled_in=learner.position.settled_in)
+            unchanged = stage.positives == "warped" and phase.relabeling
+            if stage.relabelings and not settled and not unchanged:
+                waiting.append((learner, self.boxes(course, learner, phase.closing), learner.positive_loss()))
+                learner.cache.keep(learner.cache.examples.box < 0)
+        if stage.positives == "warped":
+            for learner, boxes, _ in waiting:
+                for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
+                    learner.add(examples, vectors)
+        elif waiting:
+            learners, every, _ = zip(*waiting)
+            levels, overlap = self.settings.mining.positive_levels_per_octave, self.settings.recipe.overlap
+            for learner, examples, vectors in latent_positives(learners, every, self.images, levels, overlap):
+                learner.add(examples, vectors)
+            # With fresh images there is always more to learn, even from the same positives.
+            for learner, _, before in waiting if phase.relabeling and not self.settings.mining.fresh_images else ():
+                if learner.positive_loss() > _SETTLED * before:
+                    learner.position.settled_in, learner.position.finished = phase.name, True
+
+    def _mine(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
+        """Every learner walks through its own steps; those that are at the same images share the work."""
+        mining = self.settings.mining
+        steps = {learner: self.order.steps(phase, course.truth, course.holds_out, mining) or [()] for course, learner in pupils}
+        news = "mining"
+        while pupils := [(course, learner) for course, learner in pupils if not learner.position.finished]:
+            upcoming = {learner: steps[learner][learner.position.mined % len(steps[learner])] for _, learner in pupils}
+            slowest = min(upcoming, key=lambda learner: learner.position.mined)
+            self.tick(phase, min(slowest.position.mined / len(steps[slowest]), 1), news)
+            group = [(course, learner) for course, learner in pupils if upcoming[learner] == upcoming[slowest]]
+            self._add_negatives(phase, [learner for _, learner in group], np.array(upcoming[slowest], np.int64))
+            for course in dict.fromkeys(course for course, _ in group):
+                rounds = [self._advance(phase, course, own, len(steps[own])) for its, own in group if its is course]
+                if any(rounds):
+                    news = next(filter(None, rounds))
+                    self.checkpoint(course)
+
+    def _add_negatives(self, phase: Phase, learners: list[Learner], step: Ints) -> None:
+        mining, scorer = self.settings.mining, self._scorer_of(learners)
+        thresholds = torch.full((len(learners),), mining.threshold, device=self.images.ops.device)
+        random_count = max(mining.cache_examples // (phase.stage.images or len(self.images)), 1)
+
+        def search(batch: Ints, pyramids: ImagePyramids) -> list[tuple[Examples, Tensor]]:
+            if phase.stage.negatives == "random":
+                windows = random_windows(scorer, pyramids, batch, random_count, self.settings.seed)
+            else:
+                windows = scorer.above(pyramids, thresholds)
+            return negatives(learners, scorer, batch, pyramids, windows, mining)
+
+        step = step[np.any([minable(learner.truth, step, mining) for learner in learners], 0)]
+        for found in self.images.scan(step, scorer, search, keep=bool(phase.stage.images and not mining.fresh_images)):
+            for learner, (examples, vectors) in zip(learners, found):
+                learner.add(examples, vectors)
+            if not any(learner.cache.room for learner in learners):
+                break
+
+    def _scorer_of(self, learners: list[Learner]) -> Scorer:
+        weights = [learner.weights for learner in learners]
+        if not self._scorer or list(map(id, self._scorer[0])) != list(map(id, weights)):
+            mixtures = [learner.mixture() for learner in learners]
+            self._scorer = weights, Scorer(mixtures, self.images.ops, self.settings.mining.levels_per_octave)
+        return self._scorer[1]
+
+    def _advance(self, phase: Phase, course: Course, learner: Learner, steps: int) -> str:
+        """Count a step. If it ends a round, solve and say how that went."""
+        position, stage = learner.position, phase.stage
+        full = not learner.cache.room
+        # A step that overflowed the cache is mined again, unless it did so all by itself.
+        position.mined += not full or not position.mined_since_solve
+        position.mined_since_solve += 1
+        exhausted = position.mined >= steps * (stage.passes or np.inf)
+        complete = not full and position.mined_since_solve >= steps
+        if not (full or exhausted or complete):
+            return ""
+        position.rounds, position.mined_since_solve = position.rounds + 1, 0
+        position.finished = exhausted or position.rounds >= stage.rounds
+        problem = learner.cache.problem()
+        if complete and not position.finished:
+            objective = problem.objective(learner.weights, problem.violations(learner.weights))
+            position.finished = objective < self.settings.mining.converged * position.objective
+        return self._solve(phase, course, learner, problem)
+
+    def _solve(self, phase: Phase, course: Course, learner: Learner, problem: Problem) -> str:
+        cache, started = learner.cache, time.perf_counter()
+        positives = int((cache.examples.box >= 0).sum())
+        if not positives:  # a root that reaches no box keeps its weights; the other roots may do better
+            cache.keep(np.zeros(len(cache), bool))
+            return f"{course.name}: no positives"
+        solution = solve(problem, learner.weights, self.settings.solver)
+        learner.weights, learner.position.objective = solution.weights, solution.objective
+        entry = {
+            "stage": phase.name, "objective": solution.objective, "positives": positives,
+            "negatives": len(cache) - positives, "support": int((solution.violations > 0).sum()),
+        }  # fmt: skip
+        course.report.rounds.append(entry)
+        news = f"{course.name}: objective {solution.objective:.4f}, cache {len(cache)}/{len(cache.vectors)}"
+        log.debug(
+            "%s, %s, %d positives, %d support vectors, %d steps in %.1f s%s", phase, news, positives, entry["support"],
+            solution.steps, time.perf_counter() - started, "" if solution.converged else ", not converged",
+        )  # fmt: skip
+        if not cache.shrink(solution.violations, reserved=len(learner.boxes)):
+            course.report.note("The support vectors did not all fit in the example cache; more memory may help.")
+        return news
+
+    def restore_vectors(self, phases: Sequence[Phase]) -> None:
+        """Compute again the vectors of the examples that a checkpoint listed."""
+        mining = self.settings.mining
+        for course in self.courses:
+            for learner in course.learners:
+                phase, cache = phases[learner.position.phase], learner.cache
+                positive = cache.examples.box >= 0
+                self._restore(learner, ~positive, mining.levels_per_octave)
+                if phase.stage.positives == "latent":
+                    self._restore(learner, positive, mining.positive_levels_per_octave)
+                    continue
+                row_of = dict(zip(cache.examples.box.tolist(), cache.rows.tolist()))
+                boxes = self.boxes(course, learner, phase.closing)
+                for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
+                    cache.write(np.array([row_of[box] for box in examples.box.tolist()]), vectors)
+
+    def _restore(self, learner: Learner, which: Flags, levels: int) -> None:
+        examples, rows = take(learner.cache.examples, which), learner.cache.rows[which]
+
+        def write(batch: Ints, pyramids: ImagePyramids) -> None:
+            here = np.isin(examples.image, batch)
+            learner.cache.write(rows[here], learner.vectors(batch, pyramids, take(examples, here)))
+
+        list(self.images.scan(np.unique(examples.image), Scorer([learner.mixture()], self.images.ops, levels), write))

@@ -1,0 +1,1 @@
+"""The `dpm` command: the only code that knows Hydra, prints or exits."""

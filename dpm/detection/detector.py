@@ -1,29 +1,31 @@
 """Any number of classes, from images to detections."""
 
+import hashlib
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dpm.data.images import ImageLike, is_one_image, read_all, to_pixels
+from dpm.data.images import ImageLike, is_one_image, read_ahead, read_all, read_image, to_pixels
 from dpm.detection import store
 from dpm.detection.boxes import BoxFinder, Found
 from dpm.detection.detections import Detections
 from dpm.detection.model import Mixture
 from dpm.detection.scorer import Scorer, by_geometry, ranked
-from dpm.errors import choose, listing, require
+from dpm.errors import InputError, choose, listing, report_problems, require
 from dpm.features import pyramid
 from dpm.files import StrPath
 from dpm.runtime import GB, Runtime, in_batches
 from dpm_kernels.tables import concatenate, take
 
+Item = TypeVar("Item")
 Threshold = float | Mapping[str, float] | None
 LEVELS_PER_OCTAVE = 10
 
@@ -63,8 +65,10 @@ class Detector:
         mixtures = [mixture for path in store.model_files(source) for mixture in store.read_mixtures(path)]
         return cls(_only(mixtures, classes), **options)
 
-    def select(self, classes: Iterable[str]) -> "Detector":
+    def select(self, classes: Collection[str]) -> "Detector":
         """A detector of only these classes, in this order."""
+        if list(classes) == self.classes:
+            return self
         return Detector(_only(self.mixtures, classes), levels_per_octave=self.levels_per_octave, **vars(self.runtime))
 
     def save(self, path: StrPath, precision: str = "float32") -> None:
@@ -74,6 +78,19 @@ class Detector:
     @property
     def device(self) -> torch.device:
         return self._ops.device
+
+    @property
+    def floors(self) -> dict[str, float]:
+        """The thresholds for evaluation, which are far below those for display."""
+        return {mixture.name: mixture.floor for mixture in self.mixtures}
+
+    def fingerprint(self) -> str:
+        """Equal for detectors that give equal results."""
+        classes, tensors = store.pack(self.mixtures, torch.float32)
+        digest = hashlib.sha256(repr((classes, self.levels_per_octave, self._dtype)).encode())
+        for tensor in tensors.values():
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()
 
     def __repr__(self) -> str:
         return f"Detector({listing(self.classes)} on {self.device})"
@@ -86,15 +103,30 @@ class Detector:
     def __call__(self, images: Any, threshold: Threshold = None) -> Detections | list[Detections]:
         """Detections that score above `threshold`: one number, one for each class name, or None for the model's."""
         if is_one_image(images):
-            return next(self.stream_pixels([to_pixels(images)], threshold))
+            return next(self._stream([to_pixels(images)], threshold))
         return list(self.stream(images, threshold))
 
     def stream(self, images: Iterable[ImageLike], threshold: Threshold = None) -> Iterator[Detections]:
         """The detections of each image in turn, holding only a batch in memory."""
-        return self.stream_pixels(read_all(images), threshold)
+        return self._stream(read_all(images), threshold)
 
-    def stream_pixels(self, images: Iterable[Tensor], threshold: Threshold = None) -> Iterator[Detections]:
-        """As `stream`, for images that `to_pixels` has already read."""
+    def stream_files(
+        self, items: Iterable[Item], path: Callable[[Item], StrPath], threshold: Threshold = None
+    ) -> Iterator[tuple[Item, Tensor, Detections]]:
+        """Each item with its pixels and detections. One whose file cannot be read is logged and skipped."""
+        waiting: deque[tuple[Item, Tensor]] = deque()
+
+        def readable() -> Iterator[Tensor]:
+            for item, pixels in read_ahead(items, lambda item: read_image(path(item))):
+                if isinstance(pixels, InputError):
+                    report_problems([str(pixels)])
+                else:
+                    waiting.append((item, pixels))
+                    yield pixels
+
+        return ((*waiting.popleft(), found) for found in self._stream(readable(), threshold))
+
+    def _stream(self, images: Iterable[Tensor], threshold: Threshold) -> Iterator[Detections]:
         detect = partial(self._detect, thresholds=self._thresholds(threshold))
         return chain.from_iterable(in_batches(detect, images, self._working_bytes, self._budget))
 
@@ -136,3 +168,8 @@ class Detector:
 def _only(mixtures: Sequence[Mixture], classes: Iterable[str] | None) -> list[Mixture]:
     names = dict.fromkeys(choose(classes, [mixture.name for mixture in mixtures], "the model"))
     return [mixture for name in names for mixture in mixtures if mixture.name == name]
+
+
+def load(source: StrPath | Iterable[StrPath], **options: Any) -> Detector:
+    """Open a saved model of any kind; see `Detector.load`."""
+    return Detector.load(source, **options)

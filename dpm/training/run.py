@@ -35,7 +35,7 @@ def train(
     With `out`, the model, its settings and a report are written there, and the same call resumes a stopped run.
     """
     settings = replace(settings or TrainSettings(), **changes)
-    out = None if settings.out is None else Path(settings.out)
+    out = None if settings.out is None else Path(settings.out).expanduser()
     if out:
         require(settings.overwrite or not (out / MODEL_FILE).exists(), f"{out / MODEL_FILE} exists; choose another out= or pass overwrite=true")
     dataset = data if isinstance(data, Dataset) else read_training_data(data, settings.split, settings.margin)

@@ -1,6 +1,7 @@
 """What can be set in training. None means that the value is chosen from the data, and logged."""
 
 from dataclasses import dataclass, field, is_dataclass, replace
+from functools import reduce
 from importlib.resources import files
 from typing import Any
 
@@ -182,14 +183,18 @@ class TrainSettings(Runtime):
         >>> TrainSettings().using(model="rigid").model.parts
         0
         """
-        import yaml
+        return reduce(_with_config, (f"{group}/{name}" for group, name in groups.items()), self)
 
-        settings = self
-        for group, name in groups.items():
-            config = files("dpm_configs") / group / f"{name}.yaml"
-            require(config.is_file(), f"there is no config {group}={name}")
-            settings = _updated(settings, yaml.safe_load(config.read_text()) or {})
-        return settings
+
+def _with_config(settings: TrainSettings, name: str) -> TrainSettings:
+    import yaml
+
+    config = files("dpm_configs") / f"{name}.yaml"
+    require(config.is_file(), f"there is no config {name}")
+    changes = yaml.safe_load(config.read_text())
+    included = [entry.strip("/").partition("@")[0] for entry in changes.pop("defaults", []) if entry != "_self_"]
+    changed: TrainSettings = _updated(reduce(_with_config, included, settings), changes)
+    return changed
 
 
 def _updated(old: Any, new: Any) -> Any:

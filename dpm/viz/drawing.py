@@ -22,7 +22,11 @@ def to_pil(pixels: Tensor) -> Image.Image:
 
 def draw(image: ImageLike, found: Detections, classes: Sequence[str], parts: bool = True) -> Image.Image:
     """The upright image with each detection's box, class and confidence, and its parts in thin lines."""
-    picture, found = to_pil(to_pixels(image)), found.to("cpu")
+    return draw_pixels(to_pixels(image), found, classes, parts)
+
+
+def draw_pixels(pixels: Tensor, found: Detections, classes: Sequence[str], parts: bool = True) -> Image.Image:
+    picture = to_pil(pixels)
     labels = found.labels.tolist()
     if parts:
         pen, width = ImageDraw.Draw(picture, "RGBA"), max(_line_width(picture) // 3, 1)

@@ -1,0 +1,6 @@
+defaults:
+  - train_settings
+  - model: dpm
+  - mining: default
+  - solver: default
+  - recipe: default

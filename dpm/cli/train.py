@@ -1,0 +1,27 @@
+"""learn a detector from labelled images.
+
+  dpm train data=VOC2007 classes=[bicycle,car] out=vehicles
+"""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from dpm.cli.terminal import Terminal
+from dpm.training.run import MODEL_FILE, train
+from dpm.training.settings import TrainSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TrainSettings):
+    data: str = ""
+    """A data set's folder or annotation file."""
+    out: str = "runs/train"
+    """Folder for the model, its report, the log and the checkpoints."""
+
+
+def run(options: Options, terminal: Terminal) -> None:
+    out = Path(options.out).expanduser()
+    terminal.log_to(out / "train.log")
+    settings = TrainSettings(**{field.name: getattr(options, field.name) for field in fields(TrainSettings)})
+    train(options.data, settings, progress=terminal.progress)
+    terminal.say(f"Wrote {out / MODEL_FILE} and {out / 'report.html'}")

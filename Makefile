@@ -1,7 +1,7 @@
 PYTHON ?= python
 BIN := .venv/bin
 
-.PHONY: install test lint
+.PHONY: install test lint demo
 
 install: .venv/installed
 
@@ -18,3 +18,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+demo: install
+	$(BIN)/python demo.py "$(SOURCE)" "$(DATA)"

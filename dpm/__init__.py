@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dpm.training.settings import Mining, Model, Recipe, Solver, Stage, TrainSettings
     from dpm.viz.drawing import draw
     from dpm.viz.folder import detect_folder
+    from dpm.viz.inspection import inspect
     from dpm.viz.show import show
 
 _HOMES = {
@@ -30,12 +31,13 @@ _HOMES = {
     "training.settings": ("Mining", "Model", "Recipe", "Solver", "Stage", "TrainSettings"),
     "viz.drawing": ("draw",),
     "viz.folder": ("detect_folder",),
+    "viz.inspection": ("inspect",),
     "viz.show": ("show",),
 }
 
 __all__ = [
     "Dataset", "Detections", "Detector", "Evaluation", "InputError", "Mining", "Model", "Recipe", "Sample", "Solver",
-    "Stage", "TrainSettings", "detect_folder", "draw", "evaluate", "load", "read_dataset", "show", "train",
+    "Stage", "TrainSettings", "detect_folder", "draw", "evaluate", "inspect", "load", "read_dataset", "show", "train",
 ]  # fmt: skip
 
 

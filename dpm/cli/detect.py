@@ -19,12 +19,14 @@ class Options(ModelOptions):
     """Report scores above this; by default each class's own threshold."""
     draw: bool = True
     """Write each image with its boxes drawn."""
+    export: str | None = None
+    """voc or yolo: also write label files, for correcting in a labelling tool."""
     out: str = "runs/detect"
     """Folder for detections.json and the drawn images."""
 
 
 def run(options: Options, terminal: Terminal) -> None:
     summary = detect_folder(
-        options.detector(), options.source, options.out, threshold=options.threshold, draw=options.draw, progress=terminal.progress
+        options.detector(), options.source, options.out, threshold=options.threshold, draw=options.draw, export=options.export, progress=terminal.progress
     )
     terminal.say(f"Found {summary.objects} objects in {summary.images} images; wrote {Path(options.out) / 'detections.json'}")

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dpm.cli.models import ModelOptions
+from dpm.cli.options import subset
 from dpm.cli.terminal import Terminal
+from dpm.data.formats import Reading
 from dpm.errors import require
 from dpm.evaluation.detectors import Evaluation, evaluate
 from dpm.evaluation.saved import write_devkit
@@ -16,11 +18,9 @@ from dpm.viz.figures import precision_figure, save_figure
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelOptions):
+class Options(ModelOptions, Reading):
     data: str = ""
     """A data set's folder or annotation file."""
-    split: str | None = None
-    """By default test, else val."""
     detections: str | None = None
     """In place of weights: a detections.json, or a folder of the VOC devkit's result files."""
     metric: str = "voc07"
@@ -33,7 +33,7 @@ def run(options: Options, terminal: Terminal) -> None:
     require(not (options.weights and options.detections), "give weights= or detections=, not both")
     model, out = options.detections or options.detector(), Path(options.out).expanduser()
     check_writable(out)
-    result = evaluate(model, options.data, split=options.split, classes=options.classes, metric=options.metric, progress=terminal.progress)
+    result = evaluate(model, options.data, classes=options.classes, metric=options.metric, progress=terminal.progress, **subset(options, Reading))
     rows = [(name, result.objects[name], f"{100 * ap:.1f}") for name, ap in result.ap.items()]
     rows.append(("mean", sum(result.objects.values()), f"{100 * result.map:.1f}"))
     headings = ("class", "objects", f"{result.title}, %")

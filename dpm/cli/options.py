@@ -37,6 +37,11 @@ def parse(kind: type, command: str, arguments: Sequence[str]) -> Any:
     return options
 
 
+def subset(options: object, base: type) -> dict[str, Any]:
+    """The options that come from one of their base classes."""
+    return {field.name: getattr(options, field.name) for field in fields(base)}
+
+
 def _unquoted(value: str) -> str:
     """Hydra's users quote by habit."""
     return value[1:-1] if len(value) > 2 and value[0] == value[-1] and value[0] in "'\"" else value

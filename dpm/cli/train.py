@@ -3,9 +3,10 @@
   dpm train data=VOC2007 classes=[bicycle,car] out=vehicles
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
+from dpm.cli.options import subset
 from dpm.cli.terminal import Terminal
 from dpm.training.run import MODEL_FILE, train
 from dpm.training.settings import TrainSettings
@@ -22,6 +23,6 @@ class Options(TrainSettings):
 def run(options: Options, terminal: Terminal) -> None:
     out = Path(options.out).expanduser()
     terminal.log_to(out / "train.log")
-    settings = TrainSettings(**{field.name: getattr(options, field.name) for field in fields(TrainSettings)})
+    settings = TrainSettings(**subset(options, TrainSettings))
     train(options.data, settings, progress=terminal.progress)
     terminal.say(f"Wrote {out / MODEL_FILE} and {out / 'report.html'}")

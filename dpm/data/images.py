@@ -16,6 +16,7 @@ from torch import Tensor
 
 from dpm.errors import InputError, require
 from dpm.files import StrPath
+from dpm_kernels.threads import thread_count
 
 ImageLike = StrPath | Image.Image | NDArray[Any] | Tensor
 Item = TypeVar("Item")
@@ -23,6 +24,7 @@ Item = TypeVar("Item")
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 BACKGROUND = "white"
 """What shows through transparent pixels."""
+_STRIP_PIXELS = 1 << 21
 _READ_AHEAD_BYTES = 64 << 20
 
 
@@ -97,7 +99,11 @@ def _from_pil(image: Image.Image) -> Tensor:
         return to_pixels(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB")))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    pixels, rows = np.empty((image.height, image.width, 3), np.uint8), max(_STRIP_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):  # in strips, because Pillow's export makes two more copies
+        pixels[top : top + rows] = image.crop((0, top, image.width, min(top + rows, image.height)))
+    return torch.from_numpy(pixels)
 
 
 def _wrong_type(dtype: object) -> str:
@@ -132,9 +138,9 @@ def read_ahead(
         except InputError as error:
             return error
 
-    remaining, depth = iter(items), 2
+    remaining, depth = iter(items), 1
     pending: deque[tuple[Item, Future[Tensor | InputError]]] = deque()
-    pool = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="dpm-decode")
+    pool = ThreadPoolExecutor(thread_count(), thread_name_prefix="dpm-decode")
     try:
         while True:
             pending.extend((item, pool.submit(attempt, item)) for item in islice(remaining, max(depth - len(pending), 0)))

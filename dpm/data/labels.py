@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpm.data.dataset import Dataset, Floats, Sample
 from dpm.data.images import Header, read_header
-from dpm.errors import InputError, listing
+from dpm.errors import InputError, listing, require
 
 ORIENTATIONS = ("auto", "upright", "raw")
 
@@ -60,9 +60,10 @@ class Collector:
         labelled = list(images)
         used = [label.name for image in labelled for label in image.labels]
         spelling = self._spellings([*self.declared, *used])
-        samples = []
+        samples, claims = [], Counter(image.path for image in labelled)
         for image in labelled:
             try:
+                require(claims[image.path] == 1, f"{image.source}: other labels also claim to be for {image.path}")
                 samples.append(self._sample(image, spelling))
             except InputError as error:
                 self.problems.append(str(error))
@@ -127,6 +128,13 @@ class Collector:
         if image.fractions:
             boxes = boxes * np.tile(header.size if raw else header.upright_size, 2)
         return turn_boxes(boxes, header) if raw else boxes
+
+
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    try:
+        return (float(width), float(height)) if min(float(width), float(height)) > 0 else None
+    except (TypeError, ValueError):
+        return None
 
 
 def class_key(name: str) -> str:

@@ -19,11 +19,26 @@ _NOT_PHOTOS = ("SegmentationClass", "SegmentationObject")
 class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files = [path for path in walk(root) if path.parent.name not in _NOT_PHOTOS]
-        self.images = [path for path in self.files if is_image(path)]
+        self.files: list[Path] = []
+        self.images: list[Path] = []
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in self.images:
+        self._add(root)
+
+    def _add(self, folder: Path) -> list[Path]:
+        files = [path for path in walk(folder) if path.parent.name not in _NOT_PHOTOS]
+        images = list(filter(is_image, files))
+        self.files += files
+        self.images += images
+        for path in images:
             self._by_stem[path.stem].append(path)
+        return images
+
+    def include(self, folder: Path) -> list[Path]:
+        """Take in a folder of images from outside the root, with the labels/ that mirrors its images/."""
+        if "images" in folder.parts:
+            at = len(folder.parts) - 1 - folder.parts[::-1].index("images")
+            self._add(Path(*folder.parts[:at], "labels", *folder.parts[at + 1 :]))
+        return self._add(folder)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.suffix.lower() in suffixes]
@@ -37,6 +52,9 @@ class Tree:
             return -len(set(wanted) - set(own)), -len(set(own) - set(wanted)), path.name == name
 
         candidates = self._by_stem.get(stem, [])
+        split = self.split_of(near)
+        if len(candidates) == 1 and {split, self.split_of(candidates[0].parent)} == {"train", "test"}:
+            return None  # a namesake in the other split, not the image
         if len(candidates) > 1:
             candidates = sorted(candidates, key=likeness, reverse=True)
             require(likeness(candidates[0]) != likeness(candidates[1]), f"could mean {candidates[0]} or {candidates[1]}")
@@ -101,9 +119,9 @@ def read_bytes(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     return path.read_bytes()
 
 
-def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> list[str]:
-    """Without the space around them. Blank lines are kept, so that numbers are the editor's."""
+def read_lines(path: Path, limit: int = MAX_LABEL_BYTES, strip: bool = True) -> list[str]:
+    """Blank lines are kept, so that line numbers are an editor's."""
     try:
-        return [line.strip() for line in read_bytes(path, limit).decode("utf-8-sig").splitlines()]
+        return [line.strip() if strip else line for line in read_bytes(path, limit).decode("utf-8-sig").splitlines()]
     except (InputError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: {error if isinstance(error, InputError) else 'is not UTF-8 text'}") from error

@@ -7,18 +7,35 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from dpm.data.folders import is_image
-from dpm.data.labels import Collector, Label, Labelled
+from dpm.data.labels import Collector, Label, Labelled, stated_size
 from dpm.data.tree import Tree, read_bytes, read_lines
 from dpm.errors import InputError, require
 
-NAME = "VOC"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("", "0", "0.0", "false", "no", "unspecified")
 
 
-def splits(tree: Tree, collector: Collector) -> dict[str | None, list[Path]]:
-    """The XML files of each split: by the lists in ImageSets, or else by their folders' names."""
+def label_files(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".xml")
+    return files if any(map(_may_be_voc, files)) else []
+
+
+def _may_be_voc(path: Path) -> bool:
+    try:
+        return _parse(path).tag.lower() == "annotation"
+    except InputError:
+        return True  # reading it will say what is wrong
+
+
+def _parse(path: Path) -> Element:
+    try:
+        return ElementTree.fromstring(read_bytes(path))
+    except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(getattr(error, "strerror", None) or str(error)) from error
+
+
+def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | None, list[Path]]:
+    """The XML files of each split: by the lists in ImageSets, or else by their folders' names."""
     result: dict[str | None, list[Path]] = defaultdict(list)
     lists = [path for path in tree.with_suffix(".txt") if "imagesets" in (path.parent.name.lower(), _main(path))]
     by_id = {(path.parent.parent, path.stem): path for path in files}
@@ -34,6 +51,10 @@ def splits(tree: Tree, collector: Collector) -> dict[str | None, list[Path]]:
     for path in files:
         if path not in listed:
             result[None if lists else tree.split_of(path.parent)].append(path)
+    stems = {stem for path in files for stem in (path.stem, Path(path.stem).stem)}
+    for image in () if lists else tree.images:
+        if image.stem not in stems:
+            collector.notice("Images with no XML file of their name, which are not taken as negatives", image.name)
     return {name: list(dict.fromkeys(paths)) for name, paths in result.items()}
 
 
@@ -41,25 +62,31 @@ def _main(path: Path) -> str:
     return path.parent.parent.name.lower() if path.parent.name.lower() == "main" else ""
 
 
-def read(tree: Tree, files: list[Path], collector: Collector) -> Iterator[Labelled]:
-    for path in files:
+def read(tree: Tree, files: list[Path], chosen: list[Path], collector: Collector) -> Iterator[Labelled]:
+    stems = {path.stem for path in files}
+    for path in chosen:
         try:
-            root = ElementTree.fromstring(read_bytes(path))
+            root = _parse(path)
             if root.tag.lower() == "annotation":
-                yield _labelled(root, path, tree, collector)
+                yield _labelled(root, path, _image(_text(root, "filename"), path, tree, stems), collector)
             else:
                 collector.notice("XML files that are not VOC annotations", path.name)
-        except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
-            collector.problem(path, getattr(error, "strerror", None) or str(error))
+        except InputError as error:
+            collector.problem(path, str(error))
 
 
-def _labelled(root: Element, path: Path, tree: Tree, collector: Collector) -> Labelled:
-    # Files get renamed in pairs, and <filename> goes stale, so the XML file's own name comes first.
-    stated = _text(root, "filename")
-    own_stem = Path(path.stem).stem if is_image(Path(path.stem)) else path.stem
-    image = tree.image(own_stem, path.parent, stated) or (stated and tree.named_image(stated, path.parent))
-    absent = path.with_name(stated if Path(stated).stem == own_stem and "/" not in stated else f"{own_stem}.jpg")
-    labelled = Labelled(image or absent, path, stated_size=_size(root))
+def _image(stated: str, path: Path, tree: Tree, labelled_stems: set[str]) -> Path:
+    """Files get renamed in pairs and <filename> goes stale, so the XML file's own name comes first."""
+    name = path.stem if is_image(Path(path.stem)) else PureWindowsPath(stated).name
+    stem = Path(path.stem).stem if is_image(Path(path.stem)) else path.stem
+    image = tree.image(stem, path.parent, name)
+    if not image and stated and Path(name).stem not in labelled_stems:
+        image = tree.named_image(stated, path.parent)
+    return image or path.with_name(name if Path(name).stem == stem else f"{stem}.jpg")
+
+
+def _labelled(root: Element, path: Path, image: Path, collector: Collector) -> Labelled:
+    labelled = Labelled(image, path, stated_size=stated_size(root.findtext("size/width"), root.findtext("size/height")))
     for number, element in enumerate(root.findall("object"), 1):
         try:
             labelled.labels += _labels(element, f"object {number}")
@@ -86,14 +113,6 @@ def _box(element: Element, name: str) -> list[float]:
     x1, y1, x2, y2 = corners
     # VOC counts from 1 and includes the last pixel. Equal corners are a stray click, not a box one pixel wide.
     return [x1 - (x1 < x2), y1 - (y1 < y2), x2, y2]
-
-
-def _size(root: Element) -> tuple[float, float] | None:
-    try:
-        width, height = float(_text(root, "size/width")), float(_text(root, "size/height"))
-    except ValueError:
-        return None
-    return (width, height) if width > 0 and height > 0 else None
 
 
 def _text(element: Element, tag: str) -> str:

@@ -1,6 +1,6 @@
 """From windows to final boxes: clipping, suppression, and prediction of the box from the parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from dpm.detection.model import Mixture
 from dpm.detection.scorer import Scorer, Windows, ranked
 from dpm.features.pyramid import ImagePyramids
-from dpm_kernels.tables import take, upload
+from dpm_kernels.tables import Ints, take, upload
 
 
 class Found(NamedTuple):
@@ -49,9 +49,14 @@ class BoxFinder:
         self._predictor = _stack_predictors(mixtures, 2 * scorer.part_count + 3).to(device)
 
     def __call__(self, pyramids: ImagePyramids, windows: Windows) -> Found:
+        return self.find(pyramids.sizes, windows, lambda rows: self.scorer.part_shifts(pyramids, take(windows, rows)))
+
+    def find(self, image_sizes: Ints, windows: Windows, shifts: Callable[[Tensor], Tensor]) -> Found:
+        """`shifts` places the parts of some rows of `windows`; it is asked only for the few that survive."""
         scorer = self.scorer
-        sizes = upload(pyramids.sizes, scorer.ops.device)
-        windows = take(windows, ranked(self._group(windows), windows.score))
+        sizes = upload(image_sizes, scorer.ops.device)
+        order = ranked(self._group(windows), windows.score)
+        windows = take(windows, order)
         whole = scorer.boxes(windows)
         clipped = clip(whole, sizes[windows.image])
         # An image that lies within the smallest window cannot be said to contain that template.
@@ -60,7 +65,7 @@ class BoxFinder:
         kept = self._survivors(clipped, windows, len(sizes))
         windows, whole, clipped = take(windows, kept), whole[kept], clipped[kept]
 
-        parts = scorer.part_boxes(pyramids, windows)
+        parts = scorer.part_boxes(windows, shifts(order[kept]))
         moves = (predictor_inputs(clipped, whole, parts)[..., None] * self._predictor[windows.component]).sum(1)
         boxes = clip(clipped + moves * predictor_scale(clipped), sizes[windows.image])
         label, component = scorer.label[windows.component], scorer.own_component[windows.component]

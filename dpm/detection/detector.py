@@ -4,11 +4,12 @@ import hashlib
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, TypeVar, overload
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,44 +19,62 @@ from dpm.detection import store
 from dpm.detection.boxes import BoxFinder, Found
 from dpm.detection.detections import Detections
 from dpm.detection.model import Mixture
-from dpm.detection.scorer import Scorer, by_geometry, ranked
+from dpm.detection.scorer import ANY_SIZE, Scorer, SizeRange, by_geometry, ranked
+from dpm.detection.tiling import windows_by_tiles
 from dpm.errors import InputError, choose, listing, report_problems, require
 from dpm.features import pyramid
+from dpm.features.pyramid import Scales
 from dpm.files import StrPath
 from dpm.runtime import GB, Runtime, in_batches
 from dpm_kernels.tables import concatenate, take
 
 Item = TypeVar("Item")
 Threshold = float | Mapping[str, float] | None
-LEVELS_PER_OCTAVE = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorOptions(Runtime):
+    levels_per_octave: int = 10
+    """Scales searched for each doubling of size; fewer is faster and less accurate."""
+    min_size: float | None = None
+    """Look only for objects whose longer side has this many pixels or more. Much faster on large photos."""
+    max_size: float | None = None
+    """Look only for objects whose longer side has this many pixels or fewer."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(1 <= self.levels_per_octave <= 64, "levels_per_octave must be 1 to 64")
+        require(0 <= self.sizes[0] < self.sizes[1], "min_size must be 0 or more, and below max_size")
+
+    @property
+    def sizes(self) -> SizeRange:
+        return self.min_size or 0.0, math.inf if self.max_size is None else self.max_size
 
 
 class Detector:
     """Finds objects. Call it on one image or a list; use `stream` for more than fit in memory.
 
-    `runtime` takes the fields of `dpm.Runtime`: device, backend, precision and memory.
+    `options` are the fields of `DetectorOptions`.
     """
 
-    def __init__(
-        self, mixtures: Iterable[Mixture], *, levels_per_octave: int = LEVELS_PER_OCTAVE, **runtime: Any
-    ) -> None:
+    def __init__(self, mixtures: Iterable[Mixture], **options: Any) -> None:
         self.mixtures = tuple(mixtures)
         self.classes = [mixture.name for mixture in self.mixtures]
         repeated = [name for name, count in Counter(self.classes).items() if count > 1]
         require(self.mixtures, "a detector needs at least one class")
         require(not repeated, f"more than one model is named {listing(repeated)}")
-        require(1 <= levels_per_octave <= 64, "levels_per_octave must be 1 to 64")
-        self.levels_per_octave, self.runtime = levels_per_octave, Runtime(**runtime)
-        self._ops, self._dtype = self.runtime.ops(), self.runtime.dtype()
-        self._budget = min(self.runtime.budget(GB) // 2, self._ops.best_batch_bytes)
+        self.options = DetectorOptions(**options)
+        self._ops, self._dtype = self.options.ops(), self.options.dtype()
+        # The other half is for decoded images, the filters' spectra and the kernels' own buffers.
+        self._budget = self.options.budget(GB) // 2
         self._groups = []
         for labels in by_geometry(self.mixtures):
             alike = [self.mixtures[label] for label in labels]
-            self._groups.append((self._tensor(labels), BoxFinder(Scorer(alike, self._ops, levels_per_octave), alike)))
+            self._groups.append((self._tensor(labels), BoxFinder(Scorer(alike, self._ops, self.options.levels_per_octave, self.options.sizes), alike)))
         self._calibration = self._tensor([mixture.calibration for mixture in self.mixtures]).float()
-        # Classes with one cell size share the pyramid of the one that needs most octaves.
-        needs = sorted((finder.scorer.scales for _, finder in self._groups), key=lambda scales: scales.finer_octaves)
-        self._scales = {scales.cell_size: scales for scales in needs}
+        self._scales: dict[int, Scales] = {}  # classes with one cell size share a pyramid
+        for scales in (finder.scorer.scales for _, finder in self._groups):
+            self._scales[scales.cell_size] = scales | self._scales.get(scales.cell_size, scales)
 
     @classmethod
     def load(
@@ -69,11 +88,11 @@ class Detector:
         """A detector of only these classes, in this order."""
         if list(classes) == self.classes:
             return self
-        return Detector(_only(self.mixtures, classes), levels_per_octave=self.levels_per_octave, **vars(self.runtime))
+        return Detector(_only(self.mixtures, classes), **vars(self.options))
 
     def save(self, path: StrPath, precision: str = "float32") -> None:
         """Write one model file. With `precision="half"` it is half the size."""
-        store.write_mixtures(path, self.mixtures, replace(self.runtime, precision=precision).dtype())
+        store.write_mixtures(path, self.mixtures, replace(self.options, precision=precision).dtype())
 
     @property
     def device(self) -> torch.device:
@@ -87,7 +106,7 @@ class Detector:
     def fingerprint(self) -> str:
         """Equal for detectors that give equal results."""
         classes, tensors = store.pack(self.mixtures, torch.float32)
-        digest = hashlib.sha256(repr((classes, self.levels_per_octave, self._dtype)).encode())
+        digest = hashlib.sha256(repr((classes, replace(self.options, memory=None), self._dtype)).encode())
         for tensor in tensors.values():
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()
@@ -128,7 +147,7 @@ class Detector:
 
     def _stream(self, images: Iterable[Tensor], threshold: Threshold) -> Iterator[Detections]:
         detect = partial(self._detect, thresholds=self._thresholds(threshold))
-        return chain.from_iterable(in_batches(detect, images, self._working_bytes, self._budget))
+        return chain.from_iterable(in_batches(detect, images, self._working_bytes, min(self._budget, self._ops.best_batch_bytes)))
 
     def _working_bytes(self, image: Tensor) -> float:
         return sum(finder.scorer.working_bytes(image.numel() // 3) for _, finder in self._groups)
@@ -147,11 +166,20 @@ class Detector:
         return self._tensor(values).float()
 
     def _detect(self, images: Sequence[Tensor], thresholds: Tensor) -> list[Detections]:
-        built = {size: pyramid.build(images, scales, self._ops, self._dtype) for size, scales in self._scales.items()}
+        tiled = self._working_bytes(images[0]) > self._budget  # such an image is alone in its batch
+        built = {} if tiled else {size: pyramid.build(images, each, self._ops, self._dtype) for size, each in self._scales.items()}
         most_parts, pieces = max(finder.scorer.part_count for _, finder in self._groups), []
         for labels, finder in self._groups:
-            pyramids = built[finder.scorer.scales.cell_size]
-            found = finder(pyramids, finder.scorer.above(pyramids, thresholds[labels]))
+            scorer, size = finder.scorer, np.array([images[0].shape[:2]])
+            if tiled:
+                windows, shifts = windows_by_tiles(scorer, images[0], thresholds[labels], self._dtype, self._budget)
+                found = finder.find(size, windows, shifts.__getitem__)
+            else:
+                pyramids = built[scorer.scales.cell_size]
+                found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), thresholds[labels]))
+            if self.options.sizes != ANY_SIZE:
+                longer = (found.box[:, 2:] - found.box[:, :2]).amax(1)
+                found = take(found, (longer >= self.options.sizes[0]) & (longer <= self.options.sizes[1]))
             parts = F.pad(found.parts, (0, 0, 0, most_parts - found.parts.shape[1]), value=torch.nan)
             pieces.append(found._replace(label=labels[found.label], parts=parts))
         return self._by_image(concatenate(pieces), len(images))

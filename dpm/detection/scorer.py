@@ -1,5 +1,6 @@
 """The one scorer behind detection, the search for latent positives, and mining."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,14 @@ from torch import Tensor
 
 from dpm.detection.bank import make_bank
 from dpm.detection.model import Mixture
-from dpm.features.pyramid import ImagePyramids, Scales
+from dpm.features.pyramid import ANY_STEP, ImagePyramids, Scales
 from dpm_kernels import Ops, Regions
-from dpm_kernels.tables import Ints, upload
+from dpm_kernels.tables import Ints, ceil_div, offsets, upload
 
+SizeRange = tuple[float, float]
+ANY_SIZE = (0.0, math.inf)
+_SIZE_SLACK = 1.4  # clipping and box prediction change a window's size
+_REGION_SIDE = 192  # windows; larger levels are cut up, which bounds the CPU's buffers and shares out the work
 _PARTS_AT_ONCE = 1 << 14  # bounds the memory of the torch definition, 60 kB a part
 
 
@@ -75,11 +80,17 @@ def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:
 class Scorer:
     """Scores, in one pass, classes that have the same cell size and octaves."""
 
-    def __init__(self, mixtures: Sequence[Mixture], ops: Ops, levels_per_octave: int) -> None:
+    def __init__(self, mixtures: Sequence[Mixture], ops: Ops, levels_per_octave: int, sizes: SizeRange = ANY_SIZE) -> None:
+        """Only the steps at which a window's longer side is about within `sizes` are searched."""
         self.mixtures, self.ops = mixtures, ops
-        self.scales = Scales(mixtures[0].cell_size, levels_per_octave, max(m.finer_octaves for m in mixtures))
         self.first_step = -levels_per_octave * mixtures[0].extra_octave
         self.bank = make_bank(mixtures, ops.device)
+        sides = [m.cell_size * np.subtract(t.size, 2 * np.array(m.margin)).max() for m in mixtures for t in m.templates]
+        ratios = np.array([sizes[0] / _SIZE_SLACK / max(sides), sizes[1] * _SIZE_SLACK / min(sides)]).clip(1e-300)
+        lowest, highest = (levels_per_octave * np.log2(ratios)).clip(-ANY_STEP, ANY_STEP)
+        self.steps = max(math.floor(lowest), self.first_step), max(math.ceil(highest), self.first_step)
+        wanted = self.steps[0] - levels_per_octave * bool(self.bank.parts), self.steps[1]
+        self.scales = Scales(mixtures[0].cell_size, levels_per_octave, max(m.finer_octaves for m in mixtures), wanted)
         self.part_count = max(mixture.part_count for mixture in mixtures)
         self._bounds: Ints = self.bank.bounds.cpu().numpy()
 
@@ -102,18 +113,19 @@ class Scorer:
         responses = max(roots * len(bank.roots.filters), cells * len(bank.parts.filters) if bank.parts else 0)
         held = 0 if self.ops.streams else 8 * responses + 400 * cells + 14 * self.scales.levels_per_octave
         # Every level has a border of windows, which counts most in a thumbnail.
-        return (pixels + 2e4) * (4 + 128 * cells + 8 * roots * len(bank.bias) + held)
+        return (pixels + 2e4) * (40 + 128 * cells + 8 * roots * len(bank.bias) + held)
 
     def everywhere(self, pyramids: ImagePyramids) -> Search:
         """Every window of every image."""
-        first = self.first_step - pyramids.scales.first_step
-        image, column = (pyramids.lookup[:, first:] >= 0).nonzero()
-        return self.within(pyramids, image, column + self.first_step, -np.inf, np.inf)[0]
+        image, column = (pyramids.lookup >= 0).nonzero()
+        step = column + pyramids.scales.first_step
+        wanted = (step >= self.steps[0]) & (step <= self.steps[1])
+        return self.within(pyramids, image[wanted], step[wanted], -np.inf, np.inf)[0]
 
     def within(
         self, pyramids: ImagePyramids, image: Ints, step: Ints, first: Ints | float, last: Ints | float
     ) -> tuple[Search, Ints]:
-        """The windows from cell `first` to `last` at each step of each image, and the rows that have any."""
+        """The windows from cell `first` to `last` at each step of each image, and the row behind each region."""
         per_octave, sizes = self.scales.levels_per_octave, pyramids.features.levels.size
         root = pyramids.level(image, step)
         part = pyramids.level(image, step - per_octave) if self.bank.parts else root
@@ -122,8 +134,11 @@ class Scorer:
         end = np.minimum(np.minimum(sizes[root] + highest[1], (sizes[part] + highest[2]) // 2), last)
         size = end.astype(np.int64) + 1 - corner
         octave = (step >= self.first_step + per_octave).astype(np.int64)
-        rows = np.flatnonzero((size > 0).all(1))
-        regions = Regions(root[rows], part[rows], octave[rows], corner[rows], size[rows])
+        cuts = ceil_div(size.clip(min=0), _REGION_SIDE)
+        rows = np.repeat(np.arange(len(size)), cuts.prod(1))
+        piece = np.column_stack(np.divmod(np.arange(len(rows)) - offsets(cuts.prod(1))[rows], cuts[rows, 1]))
+        start, stop = (size[rows] * (piece + edge) // cuts[rows] for edge in (0, 1))
+        regions = Regions(root[rows], part[rows], octave[rows], corner[rows] + start, stop - start)
         return Search(pyramids, image[rows], step[rows], regions), rows
 
     def scores(self, search: Search) -> Tensor:
@@ -132,9 +147,8 @@ class Scorer:
             return self.bank.bias[:, :0]
         return self.ops.score_regions(search.pyramids.features, self.bank, search.regions)
 
-    def above(self, pyramids: ImagePyramids, thresholds: Tensor) -> Windows:
+    def above(self, search: Search, thresholds: Tensor) -> Windows:
         """Each class's best component wherever it scores above the class's threshold."""
-        search = self.everywhere(pyramids)
         scores = self.scores(search)
         component, index = self.ops.best_windows(scores, self.bank.members, thresholds)
         return search.windows(index, component, scores[component, index])
@@ -161,10 +175,10 @@ class Scorer:
         size = self.root_size[windows.component] - 2 * margin
         return _boxes(windows.cell + margin, size, self.cell_pixels(windows.step)[:, None])
 
-    def part_boxes(self, pyramids: ImagePyramids, windows: Windows) -> Tensor:
+    def part_boxes(self, windows: Windows, shifts: Tensor) -> Tensor:
         """(N, P, 4), NaN where a class has fewer parts."""
         pixels = self.cell_pixels(windows.step)[:, None, None] / 2
-        cells = self._anchors(windows) + self.part_shifts(pyramids, windows)
+        cells = self._anchors(windows) + shifts
         boxes = _boxes(cells, self._part_size[windows.component, None, None], pixels)
         return boxes.masked_fill(self._parts[windows.component, :, None] < 0, torch.nan)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dpm.data.dataset import Dataset, Floats, Sample
-from dpm.data.formats import FOR_EVALUATION, read_dataset
+from dpm.data.formats import FOR_EVALUATION, FOR_TRAINING, Reading, read_for
 from dpm.data.labels import class_key
 from dpm.detection.detector import Detector
 from dpm.errors import choose, listing, log, report_problems, require
@@ -49,14 +49,19 @@ def evaluate(
     model: Detector | StrPath,
     data: StrPath | Dataset,
     *,
-    split: str | None = None,
     classes: Iterable[str] | None = None,
     metric: str = "voc07",
     progress: Progress = quietly,
+    **reading: Any,
 ) -> Evaluation:
-    """Average precision, as fractions, of a detector or of the detections saved at a path."""
+    """Average precision, as fractions, of a detector or of the detections saved at a path.
+
+    `reading` takes `split`, `format` and `orientation`, as `read_dataset` does.
+    """
     require(metric in METRICS, f"metric must be one of {listing(list(METRICS))}, not {metric!r}")
-    dataset = data if isinstance(data, Dataset) else read_dataset(data, split, preferred=FOR_EVALUATION)
+    dataset = data if isinstance(data, Dataset) else read_for(data, Reading(**reading), FOR_EVALUATION)
+    if dataset is not data and dataset.split in (None, *FOR_TRAINING):
+        log.info("These images are not a test split: the figures are too high if the model was trained on them")
     report_problems(dataset.problems, dataset.notices)
     if isinstance(model, Detector):
         names = scorable(model.classes, classes, dataset)

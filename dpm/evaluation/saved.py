@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from dpm.data.coco import OWN_DESCRIPTION
 from dpm.data.dataset import Sample
 from dpm.data.folders import is_image, walk
 from dpm.data.tree import read_lines
@@ -59,7 +60,7 @@ def write_coco(path: StrPath, results: Iterable[ImageResult], classes: Sequence[
     categories = [{"id": index, "name": name} for index, name in enumerate(classes, 1)]
     count = 0
     with replacing(path) as temporary, temporary.open("w") as file, TemporaryFile("w+", dir=temporary.parent) as later:
-        file.write(f'{{"info": {{"description": "torchdpm detections"}},\n"categories": {json.dumps(categories)},\n"images": [')
+        file.write(f'{{"info": {{"description": "{OWN_DESCRIPTION}"}},\n"categories": {json.dumps(categories)},\n"images": [')
         for image, result in enumerate(results, 1):
             entry = {"id": image, "file_name": result.file_name, "width": result.width, "height": result.height}
             file.write(f"{',' * (image > 1)}\n{json.dumps(entry)}")

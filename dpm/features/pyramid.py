@@ -1,7 +1,7 @@
 """Which scales a HOG pyramid has, as voc-release5 lays them out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from dpm_kernels import Levels, Ops, Pyramid, Rasters
 from dpm_kernels.pyramid import blank_pyramid, hog_size
 from dpm_kernels.tables import Ints
 
+ANY_STEP = 1 << 20
 _SMALLEST_SIDE = 5  # cells along the shorter side of the coarsest level
 
 
@@ -25,14 +26,22 @@ class Scales:
     cell_size: int
     levels_per_octave: int
     finer_octaves: int
+    wanted: tuple[int, int] = (-ANY_STEP, ANY_STEP)
+    """Steps outside this range are left out."""
 
     @property
     def first_step(self) -> int:
         return -self.finer_octaves * self.levels_per_octave
 
+    def __or__(self, other: "Scales") -> "Scales":
+        """Scales that serve whatever either does."""
+        wanted = min(self.wanted[0], other.wanted[0]), max(self.wanted[1], other.wanted[1])
+        return replace(self, finer_octaves=max(self.finer_octaves, other.finer_octaves), wanted=wanted)
+
     def cells_a_pixel(self) -> float:
         """About how many cells the pyramid has for each pixel of the image."""
-        return float(4**self.finer_octaves / self.cell_size**2 / (1 - 4 ** (-1 / self.levels_per_octave)))
+        finest = max(self.first_step, self.wanted[0]) / self.levels_per_octave
+        return float(4**-finest / self.cell_size**2 / (1 - 4 ** (-1 / self.levels_per_octave)))
 
 
 class Plan(NamedTuple):
@@ -75,11 +84,13 @@ def plan(sizes: Ints, scales: Scales) -> Plan:
     shown = np.where(steps < 0, steps % per_octave, steps)
     cell_size = scales.cell_size >> np.maximum(-(steps // per_octave), 0)
     cells = hog_size(pixels[shown], cell_size[:, None, None]).swapaxes(0, 1)
-    present = (steps <= last_step[:, None]) & cells.all(2)
+    present = (steps <= last_step[:, None]) & cells.all(2) & (steps >= scales.wanted[0]) & (steps <= scales.wanted[1])
     image, column = present.nonzero()
 
     needed = np.zeros((len(step), count), bool)
     needed[0] = needed[shown[column], image] = True
+    for later in step[: per_octave - 1 : -1]:
+        needed[later - per_octave] |= needed[later]
     raster = needed.cumsum().reshape(needed.shape) - 1
     source = raster[np.where(step < per_octave, 0, step - per_octave)]
     source[0] = -1
@@ -105,9 +116,8 @@ def join(cells: Sequence[Tensor], sizes: Ints, scales: Scales) -> ImagePyramids:
     return pyramids
 
 
-def describe(images: Sequence[Tensor], cell_size: int, ops: Ops, dtype: torch.dtype) -> Tensor:
-    """(N, rows, columns, 32) HOG of images that have one size."""
+def hog_of(images: Sequence[Tensor], cell_sizes: Ints, ops: Ops, dtype: torch.dtype) -> Pyramid:
+    """One level for each image, at the image's own size."""
     sizes, every = np.array([image.shape[:2] for image in images]), np.arange(len(images))
-    levels = Levels(every, np.full_like(every, cell_size), hog_size(sizes, cell_size))
-    features = ops.build_pyramid(images, Rasters(np.full_like(every, -1), sizes), levels, dtype, ops.device)
-    return features.cells[:-1].view(len(images), *levels.size[0], -1)
+    levels = Levels(every, cell_sizes, hog_size(sizes, cell_sizes[:, None]))
+    return ops.build_pyramid(images, Rasters(np.full_like(every, -1), sizes), levels, dtype, ops.device)

@@ -54,7 +54,9 @@ class Cache:
         return len(self.vectors) - len(self)
 
     def is_new(self, examples: Examples) -> Flags:
-        return ~np.isin(examples.hashes(), self._hashes)
+        known, hashes = np.sort(self._hashes), examples.hashes()
+        new: Flags = np.searchsorted(known, hashes) == np.searchsorted(known, hashes, "right")
+        return new
 
     def reserve(self, examples: Examples) -> Ints:
         """Enter examples, and return the rows for their vectors. Low rows go first, so unused pages stay untouched."""

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.detection.boxes import BoxFinder, Found, clip, predictor_inputs, predictor_scale
-from dpm.detection.detector import LEVELS_PER_OCTAVE
+from dpm.detection.detector import DetectorOptions
 from dpm.detection.model import Mixture
 from dpm.detection.scorer import Scorer
 from dpm.evaluation.precision import Curve, Guesses, Truth, match
@@ -37,7 +37,7 @@ def fit_box_predictor(learner: Learner, boxes: Ints, images: TrainingImages, set
         box, windows = best_matches(scorer, learner, boxes, batch, pyramids, settings.recipe.box_overlap)
         whole = scorer.boxes(windows)
         clipped = clip(whole, upload(pyramids.sizes, device)[windows.image])
-        inputs = predictor_inputs(clipped, whole, scorer.part_boxes(pyramids, windows))
+        inputs = predictor_inputs(clipped, whole, scorer.part_boxes(windows, scorer.part_shifts(pyramids, windows)))
         targets = (upload(learner.truth.box[box], device) - clipped) / predictor_scale(clipped)
         return torch.column_stack([windows.component, inputs[:, 1:], targets]).cpu()
 
@@ -74,12 +74,12 @@ def detect_under_rules(
     mixtures: Sequence[Mixture], rules: Sequence[Rule], held_out: Ints, images: TrainingImages
 ) -> list[dict[Rule, Guesses]]:
     """Each class's detections under each rule of suppression. The images are scored once."""
-    scorer = Scorer(mixtures, images.ops, LEVELS_PER_OCTAVE)
+    scorer = Scorer(mixtures, images.ops, DetectorOptions.levels_per_octave)
     floors = torch.tensor([mixture.floor for mixture in mixtures], device=images.ops.device)
     finders = [BoxFinder(scorer, [replace(m, max_covered=rule[0], max_iou=rule[1]) for m in mixtures]) for rule in rules]
 
     def detect(batch: Ints, pyramids: ImagePyramids) -> list[Found]:
-        windows = scorer.above(pyramids, floors)
+        windows = scorer.above(scorer.everywhere(pyramids), floors)
         found = [finder(pyramids, windows) for finder in finders]
         return [each._replace(image=upload(batch, images.ops.device)[each.image]) for each in found]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpm.data.dataset import Dataset, Sample
 from dpm.data.folders import find_images
+from dpm.data.formats import CROPS
 from dpm.errors import choose, listing, log, require
 from dpm.evaluation.precision import Truth, truth_of
 from dpm.runtime import GB, Progress
@@ -48,7 +49,7 @@ class Plan:
 
 
 def make_plan(dataset: Dataset, settings: TrainSettings, progress: Progress) -> Plan:
-    ops, crops = settings.ops(), dataset.format == "crops"
+    ops, crops = settings.ops(), dataset.format == CROPS
     dtype = ops.dtype("half" if settings.precision == "auto" else settings.precision)
     names = choose(settings.classes, dataset.classes, "the data set")
     require(not crops or settings.model.parts == 0, "a folder of crops, without labels, trains only model=rigid")

@@ -11,7 +11,7 @@ from torch import Tensor
 from dpm.data.dataset import Floats
 from dpm.detection.boxes import clip
 from dpm.detection.scorer import Scorer, Windows, ranked
-from dpm.features.pyramid import ImagePyramids, describe
+from dpm.features.pyramid import ImagePyramids, hog_of
 from dpm.training.cache import Examples
 from dpm.training.design import aspect_groups
 from dpm.training.images import TrainingImages
@@ -29,11 +29,11 @@ def warped_positives(learner: Learner, boxes: Ints, images: TrainingImages, seed
     layout, design = learner.layout, learner.layout.design
     for template, group in enumerate(aspect_groups(learner.truth.box[boxes], len(layout.sizes))):
         own = np.sort(boxes[group])
-        pieces = [
-            describe(list(_warps(learner, some, layout.sizes[template], images)), design.cell_size, images.ops, images.dtype)
-            for some in np.split(own, range(_WARPED_AT_ONCE, len(own), _WARPED_AT_ONCE))
-        ]
-        features = torch.cat(pieces)
+        size, pieces = layout.sizes[template], []
+        for some in np.split(own, range(_WARPED_AT_ONCE, len(own), _WARPED_AT_ONCE)):
+            warps = list(_warps(learner, some, size, images))
+            pieces.append(hog_of(warps, np.full(len(some), design.cell_size), images.ops, images.dtype).cells[:-1])
+        features = torch.cat(pieces).view(len(own), *size, -1)
         if design.mirror:
             turned = facing(features, np.random.default_rng([seed, template]))
             features[turned] = mirror(features[turned])

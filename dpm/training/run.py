@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpm.data.dataset import Dataset
-from dpm.data.formats import read_training_data
+from dpm.data.formats import FOR_TRAINING, read_for
 from dpm.detection.detector import Detector
 from dpm.detection.model import Mixture
 from dpm.errors import log, report_problems, require
@@ -38,12 +38,14 @@ def train(
     out = None if settings.out is None else Path(settings.out).expanduser()
     if out:
         require(settings.overwrite or not (out / MODEL_FILE).exists(), f"{out / MODEL_FILE} exists; choose another out= or pass overwrite=true")
-    dataset = data if isinstance(data, Dataset) else read_training_data(data, settings.split, settings.margin)
+    margin = settings.margin or ([0, 0] if settings.model.parts == 0 else None)
+    dataset = data if isinstance(data, Dataset) else read_for(data, settings, FOR_TRAINING, margin)
     if out:
         check_writable(out)
     plan = make_plan(dataset, settings, progress)
     report_problems([*dataset.problems, *plan.images.problems], dataset.notices)
-    _Run(plan, settings, out, progress).learn()
+    with plan.images.ops.sharing_cores():
+        _Run(plan, settings, out, progress).learn()
 
     runtime = {name: getattr(settings, name) for name in vars(Runtime())}
     detector = Detector([course.result for course in plan.courses if course.result], **runtime)

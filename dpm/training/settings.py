@@ -5,6 +5,7 @@ from functools import reduce
 from importlib.resources import files
 from typing import Any
 
+from dpm.data.formats import Reading
 from dpm.errors import listing, require
 from dpm.runtime import Runtime, parse_bytes
 from dpm_kernels import BLOCK
@@ -138,8 +139,8 @@ class Mining:
 class Solver:
     smoothing: float = 0.1
     """Width of the rounded corner of the hinge loss."""
-    tolerance: float = 1e-3
-    """Stop when ten steps lower the objective by less than this share."""
+    tolerance: float = 3e-3
+    """Stop when ten steps lower the objective by less than this share of the regulariser."""
     steps: int = 300
     """The most L-BFGS steps in one solve."""
     corrections: int = 20
@@ -150,9 +151,7 @@ class Solver:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Runtime):
-    split: str | None = None
-    """By default trainval, else train, else every image outside a test split."""
+class TrainSettings(Runtime, Reading):
     classes: list[str] | None = None
     """The classes to train, as [a,b]; by default all."""
     negatives: str | None = None
@@ -173,7 +172,8 @@ class TrainSettings(Runtime):
     solver: Solver = field(default_factory=Solver)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Runtime.__post_init__(self)
+        Reading.__post_init__(self)
         require(self.margin is None or (len(self.margin) == 2 and min(self.margin) >= 0), "margin must be [x,y] in pixels")
         require(self.seed >= 0, "seed cannot be negative")
 

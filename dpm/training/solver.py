@@ -194,7 +194,9 @@ def solve(problem: Problem, weights: Tensor, settings: Solver) -> Solution:
             continue
         band = max(3 * float((after - violations).square().mean().sqrt()), 0.02, band / 4 if steps > _STEPS_A_CHECK else 0)
         weights, violations, objective = descent.weights, after, objective - gain
-        if gain <= settings.tolerance * objective:
+        # Against so much background the objective barely falls below that of zero weights, whatever is learned.
+        # The regulariser is a measure of that fall.
+        if gain <= settings.tolerance * float(problem.norms(weights, weights).max()):
             converged, smoothing = smoothing <= settings.smoothing, max(smoothing / 5, settings.smoothing)
             objective = problem.objective(weights, violations, smoothing)
     return Solution(weights, violations, problem.objective(weights, violations), steps, converged)

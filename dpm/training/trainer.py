@@ -102,7 +102,7 @@ class Trainer:
             if phase.stage.negatives == "random":
                 windows = random_windows(scorer, pyramids, batch, random_count, self.settings.seed)
             else:
-                windows = scorer.above(pyramids, thresholds)
+                windows = scorer.above(scorer.everywhere(pyramids), thresholds)
             return negatives(learners, scorer, batch, pyramids, windows, mining)
 
         step = step[np.any([minable(learner.truth, step, mining) for learner in learners], 0)]

@@ -80,7 +80,7 @@ def explanation_figure(detector: Detector, image: ImageLike) -> "Figure":
     found = detector(as_input, threshold=-3.0)[:1]
     require(len(found), "there is no detection to explain: the image is smaller than every template")
     mixture = detector.mixtures[int(found.labels[0])]
-    maps = explain(mixture, pixels, detector.levels_per_octave)
+    maps = explain(mixture, pixels, detector.options.levels_per_octave)
 
     count = len(maps.responses)
     rows = 2 + 2 * -(-count // _COLUMNS)

@@ -3,21 +3,23 @@
 import hashlib
 import json
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dpm.data.export import write_voc, write_yolo
 from dpm.data.folders import OUTPUT_MARK, find_images
 from dpm.detection.detections import Detections
 from dpm.detection.detector import Detector, Threshold
 from dpm.errors import log, require
 from dpm.evaluation.saved import ImageResult, write_coco
-from dpm.files import StrPath, check_writable, replacing
+from dpm.files import StrPath, check_writable, replacing, write_text
 from dpm.runtime import Progress, quietly
 from dpm.viz.drawing import draw_pixels
 
@@ -34,13 +36,20 @@ def detect_folder(
     *,
     threshold: Threshold = None,
     draw: bool = True,
+    export: str | None = None,
     progress: Progress = quietly,
 ) -> Summary:
-    """Write `detections.json`, and `images/` if `draw`, for a file, folder or glob. The same call resumes a stopped run."""
+    """Write `detections.json` for a file, folder or glob. The same call resumes a stopped run.
+
+    `draw` adds pictures in `images/`, and `export` ("voc" or "yolo") label files in `labels/`.
+    """
+    require(export in (None, "voc", "yolo"), f"export must be voc or yolo, not {export!r}")
     paths, folder = find_images(source), Path(out).expanduser()
     base = Path(source).expanduser()
     base = base if base.is_dir() else Path(os.path.commonpath([path.parent for path in paths]))
     names = {path.relative_to(base).as_posix(): path for path in paths}
+    labels = folder / "labels"
+    require(not (export and labels.exists()), f"{labels} exists, and may hold corrections; choose another out=")
     check_writable(folder)
     pictures = _picture_folder(folder / "images", paths) if draw else None
     journal = _Journal(folder, repr((detector.fingerprint(), threshold, draw, base.resolve())), names)
@@ -65,9 +74,30 @@ def detect_folder(
         for future in pending:
             journal.add(future.result())
     write_coco(folder / "detections.json", journal.results(), detector.classes)
+    if export:
+        _export(labels, export, journal.results(), list(names), detector.classes)
     summary = Summary(len(journal.offsets), sum(len(result.annotations) for result in journal.results()))
     journal.path.unlink()
     return summary
+
+
+def _export(folder: Path, form: str, results: Iterator[ImageResult], names: Sequence[str], classes: Sequence[str]) -> None:
+    stems = Counter([*(name.rpartition(".")[0] for name in names), *names, "classes"])
+    with TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
+        staged = Path(temporary, folder.name)
+        staged.mkdir()
+        for name, width, height, annotations in results:
+            stem = name.rpartition(".")[0]
+            path = staged / (stem if stem and stems[stem] == 1 else name)
+            corners = ((each["category_id"], *each["bbox"]) for each in annotations)
+            boxes = [(classes[category - 1], (x, y, x + w, y + h)) for category, x, y, w, h in corners]
+            if form == "voc":
+                write_voc(Path(f"{path}.xml"), Path(name).name, width, height, boxes)
+            else:
+                write_yolo(Path(f"{path}.txt"), classes, width, height, boxes)
+        if form == "yolo":
+            write_text(staged / "classes.txt", "".join(f"{name}\n" for name in classes))
+        staged.rename(folder)
 
 
 def _picture_folder(folder: Path, inputs: Sequence[Path]) -> Path:

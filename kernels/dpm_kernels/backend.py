@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 
 from dpm_kernels.definitions import boxes, hog, linear, scoring
 from dpm_kernels.samples import Samples, compare
+from dpm_kernels.threads import serial_torch, thread_count
 
 BACKENDS = ("auto", "torch", "numba", "triton")
 PRECISIONS = {"float32": torch.float32, "half": torch.float16}
@@ -20,6 +22,7 @@ _TWINS = {"numba": "dpm_kernels.cpu", "triton": "dpm_kernels.cuda"}
 class Ops:
     """The ops for one device. The class holds the definitions, and an instance overrides them with twins."""
 
+    resize_crop = staticmethod(hog.resize_crop)
     build_pyramid = staticmethod(hog.build_pyramid)
     score_regions = staticmethod(scoring.score_regions)
     best_windows = staticmethod(scoring.best_windows)
@@ -50,7 +53,11 @@ class Ops:
     @property
     def best_batch_bytes(self) -> int:
         """Larger batches are no faster. On a GPU this also keeps tensors within cuDNN's 32-bit indices."""
-        return 4 << 30 if self.on_gpu else torch.get_num_threads() * (48 << 20)
+        return 4 << 30 if self.on_gpu else thread_count() * (48 << 20)
+
+    def sharing_cores(self) -> AbstractContextManager[None]:
+        """For long work that mixes these ops with plain torch."""
+        return serial_torch() if self.backend == "numba" else nullcontext()
 
     def dtype(self, precision: str) -> torch.dtype:
         """How features are stored. Sums are always float32."""

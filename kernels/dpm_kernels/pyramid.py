@@ -1,5 +1,6 @@
 """How the HOG pyramids of a batch of images are described and stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,20 @@ class Rasters(NamedTuple):
     """The earlier raster that this one is shrunk from, by a factor of 2 at most; -1 for an input."""
     size: Ints
     """(N, 2) height and width in pixels."""
+
+
+class Crop(NamedTuple):
+    """A piece of a resizing by a factor of 2 at most. Each field is (y, x)."""
+
+    before: Sequence[int]
+    """The whole image's size before..."""
+    after: Sequence[int]
+    """...and after."""
+    source_corner: Sequence[int]
+    """Where the given pixels lie in the first."""
+    corner: Sequence[int]
+    """Where the wanted pixels lie in the second."""
+    size: Sequence[int]
 
 
 class Levels(NamedTuple):

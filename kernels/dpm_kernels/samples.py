@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dpm_kernels.bank import BLOCK, RADIUS, Bank, Layer, Regions
-from dpm_kernels.pyramid import CHANNELS, Levels, Pyramid, Rasters, blank_pyramid, hog_size
+from dpm_kernels.pyramid import CHANNELS, Crop, Levels, Pyramid, Rasters, blank_pyramid, hog_size
 
 
 class Samples:
@@ -44,6 +44,12 @@ class Samples:
             stride=stride,
             reach=(reach[0], reach[1]),
         )
+
+    def resize_crop(self) -> tuple[Any, ...]:
+        before = self.random.integers(60, 90 * self.scale, 2)
+        after = (before * self.random.uniform(0.5, 1, 2)).astype(np.int64) + 1
+        crop = Crop(before.tolist(), after.tolist(), (3, 5), (4, 6), (after - (4, 9)).tolist())
+        return self._uniform(0, 1, *before, 3)[3:, 5:], crop
 
     def build_pyramid(self) -> tuple[Any, ...]:
         inputs = self.random.integers(30, 45 * self.scale, (2, 2))

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from dpm_kernels.cpu import workers
 from dpm_kernels.cpu.hog import hog
-from dpm_kernels.cpu.resize import planes, resize, split_channels
+from dpm_kernels.cpu.resize import as_planes, planes, resize
 from dpm_kernels.cpu.workers import Array
-from dpm_kernels.pyramid import CHANNELS, Levels, Pyramid, Rasters, blank_pyramid
+from dpm_kernels.pyramid import CHANNELS, Crop, Levels, Pyramid, Rasters, blank_pyramid
+from dpm_kernels.threads import thread_count
 
 
 def build_pyramid(
@@ -21,7 +22,7 @@ def build_pyramid(
     pyramid = blank_pyramid(levels, dtype, device)
     builder = _Builder(rasters, pyramid)
     # Threads take whole images while there is one for each. The rest are shared out by branch.
-    even = len(images) - len(images) % torch.get_num_threads()
+    even = len(images) - len(images) % thread_count()
     workers.run(lambda index: list(map(operator.call, builder.branches(index, images[index]))), range(even))
     for index in range(even, len(images)):
         workers.run(operator.call, builder.branches(index, images[index]))
@@ -40,8 +41,7 @@ class _Builder:
             self.levels[raster].append((cell_size, cells[start:stop].reshape(*size, CHANNELS)))
 
     def branches(self, raster: int, image: Tensor) -> list[Callable[[], None]]:
-        pixels = planes("input", *image.shape[:2])
-        split_channels(workers.array(image.cpu()).reshape(len(image), -1), pixels)
+        pixels = as_planes("input", image)
         return [partial(self._describe, raster, pixels), *(partial(self._shrink, child, pixels) for child in self.children[raster])]
 
     def _describe(self, raster: int, pixels: Array) -> None:
@@ -49,9 +49,9 @@ class _Builder:
             hog(pixels, self.rasters.size[raster], cell_size, cells)
 
     def _shrink(self, raster: int, source: Array, depth: int = 0) -> None:
-        sizes = self.rasters.size
-        pixels = planes(f"raster {depth}", *sizes[raster].tolist())
-        resize(source, sizes[self.rasters.source[raster]], pixels, sizes[raster])
+        before, after = self.rasters.size[[self.rasters.source[raster], raster]].tolist()
+        pixels = planes(f"raster {depth}", *after)
+        resize(source, before, pixels, Crop(before, after, (0, 0), (0, 0), after))
         self._describe(raster, pixels)
         for child in self.children[raster]:
             self._shrink(child, pixels, depth + 1)

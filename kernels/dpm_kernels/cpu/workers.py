@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dpm_kernels.memory import allocate
+from dpm_kernels.threads import thread_count
 
 Array = NDArray[Any]
 Task = TypeVar("Task")
@@ -45,7 +46,7 @@ def run(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
                 return
             results[index] = work(task)
 
-    others = torch.get_num_threads() - 1
+    others = thread_count() - 1
     helpers = [_pool(others, os.getpid()).submit(drain) for _ in range(min(others, len(queue) - 1))]
     try:
         drain()

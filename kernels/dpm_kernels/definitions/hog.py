@@ -1,12 +1,13 @@
 """Area resizing and the HOG of Felzenszwalb, Girshick, McAllester and Ramanan (PAMI 2010, section 6)."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dpm_kernels.pyramid import Levels, Pyramid, Rasters, blank_pyramid
+from dpm_kernels.pyramid import Crop, Levels, Pyramid, Rasters, blank_pyramid
 
 # 10^4 (cos, sin) of 0, 20 ... 160 degrees. Whole numbers keep products with 8-bit gradients exact in float32.
 COSINES = (10000, 9397, 7660, 5000, 1736, -1736, -5000, -7660, -9397)
@@ -32,18 +33,21 @@ def resize(images: Tensor, size: Sequence[int]) -> Tensor:
     >>> resize(torch.tensor([0.0, 3.0, 6.0]).view(1, 3, 1), (1, 2)).flatten().tolist()
     [1.0, 5.0]
     """
-    for axis, after in zip((-3, -2), size):
-        before = images.shape[axis]
+    return resize_crop(images, Crop(images.shape[-3:-1], size, (0, 0), (0, 0), size))
+
+
+def resize_crop(images: Tensor, crop: Crop) -> Tensor:
+    """One rectangle of a resized image, from a rectangle of the original that covers it."""
+    images = images if images.is_floating_point() else images.float()
+    for axis, before, after, source_corner, corner, size in zip((-3, -2), *crop):
         ratio = before / after
-        low = torch.arange(after, dtype=torch.float64, device=images.device)[:, None] * ratio
+        low = torch.arange(corner, corner + size, dtype=torch.float64, device=images.device)[:, None] * ratio
         source = low.floor() + torch.arange(int(ratio) + 2, device=images.device)
         coverage = torch.minimum(source + 1, low + ratio) - torch.maximum(source, low)
         weights = torch.where(coverage > COVERAGE_FLOOR, coverage / ratio, 0).to(images.dtype)
-        index = source.long().clamp(max=before - 1)
-        images = sum(  # type: ignore[assignment]
-            images.index_select(axis, tap) * weight.view(-1, *[1] * (-axis - 1))
-            for tap, weight in zip(index.T, weights.T)
-        )
+        index = (source.long() - source_corner).clamp(0, images.shape[axis] - 1)
+        terms = (images.index_select(axis, tap) * weight.view(-1, *[1] * (-axis - 1)) for tap, weight in zip(index.T, weights.T))
+        images = reduce(torch.add, terms)
     return images
 
 

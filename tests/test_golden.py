@@ -97,7 +97,7 @@ def test_from_reference_features(golden, runtime):
     parts = scorer.part_boxes(windows, scorer.part_shifts(pyramids, windows))
     boxes = torch.cat([scorer.boxes(windows)[:, None], parts], 1)
     np.testing.assert_allclose(boxes.cpu(), half_open(reference["filter_boxes"]), atol=1e-3)
-    found = BoxFinder(scorer, scorer.mixtures)(pyramids, above)
+    found = BoxFinder(scorer, scorer.mixtures)(pyramids, above, torch.tensor([-9.0], device=ops.device))
     np.testing.assert_allclose(found.box.cpu(), half_open(reference["voc_box"]), atol=1e-2)
 
     search = scorer.everywhere(pyramids)
@@ -133,7 +133,7 @@ def test_boxes_from_reference_windows(golden, case):
     pyramids = pyramid.build([read_image(golden / f"{stem}.png")], scorer.scales, ops, torch.float32)
     stored = {key: torch.from_numpy(reference[key]) for key in ("score", "component")}
     windows = paired(scorer, pyramids, reference)._replace(score=stored["score"], component=stored["component"].long())
-    found = BoxFinder(scorer, scorer.mixtures)(pyramids, take(windows, torch.randperm(len(windows.score))))
+    found = BoxFinder(scorer, scorer.mixtures)(pyramids, take(windows, torch.randperm(len(windows.score))), torch.tensor([-9.0]))
     np.testing.assert_array_equal(found.score, reference["voc_score"])
     # A tie that HOG breaks the other way can move a part, and the predicted box with it.
     assert (found.box - half_open(reference["voc_box"])).abs().median() < 1e-2

@@ -25,7 +25,7 @@ from dpm_kernels.tables import take
 from helpers import QUICK, assert_same, photo, random_mixture
 
 VARIED = [
-    random_mixture(0, "plain"),
+    random_mixture(0, "plain", voting=0.1, max_covered=1.0, max_iou=0.3),
     random_mixture(1, "long", sizes=((3, 14),), parts=5, side=4, mirror=False),
     random_mixture(2, "rigid", sizes=((9, 4),), parts=0, margin=(1.0, 1.0)),
     random_mixture(3, "small", sizes=((5, 5),), extra_octave=True),
@@ -173,7 +173,7 @@ class Launches(TorchDispatchMode):
 @interpreter
 def test_launches_do_not_grow_with_images_classes_or_levels(monkeypatch):
     def count(images, classes, levels):
-        mixtures = [random_mixture(seed, str(seed), sizes=((4, 5),), parts=2) for seed in range(classes)]
+        mixtures = [random_mixture(seed, str(seed), sizes=((4, 5),), parts=2, voting=0.1) for seed in range(classes)]
         detector = dpm.Detector(mixtures, levels_per_octave=levels, **INTERPRETED.values[0])
         batch = [photo(seed, (48, 52 + seed)) for seed in range(images)]
         detector(batch[0], -1.2)  # prepares the filters

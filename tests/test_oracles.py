@@ -116,7 +116,9 @@ def test_suppression(runtime, limits):
         if own and not any(len(own & each) > limits[0] * len(own) or len(own & each) > limits[1] * len(own | each) for each in rivals):
             kept.append(row)
     arguments = torch.tensor(boxes).float(), torch.tensor([0, 25, 60]), torch.tensor([limits] * 2)
-    assert ops.suppress(*(each.to(ops.device) for each in arguments)).nonzero()[:, 0].tolist() == kept
+    owners = ops.suppress(*(each.to(ops.device) for each in arguments)).tolist()
+    assert [row for row, owner in enumerate(owners) if owner == row] == kept
+    assert all(owner in kept and own & pixels[owner] if own else owner == -1 for own, owner in zip(pixels, owners))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -12,6 +12,7 @@ recipe:
   overlap: 0.7
   box_overlap: 0.7
   box_ridge: 0
+  voting: 0
   held_out: 0
   adapt: false
   stages:
@@ -19,4 +20,4 @@ recipe:
     aligned: {images: 200, relabelings: 4, rounds: 3, passes: null}
     mixture: {images: 200, relabelings: 1, rounds: 5, passes: null}
     parts: {images: 200, relabelings: 8, rounds: 10, passes: null}
-    final: {images: null, relabelings: 0, rounds: 5, passes: null}
+    final: {images: null, relabelings: 0, rounds: 5, passes: null, verify: false}

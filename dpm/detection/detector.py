@@ -171,12 +171,14 @@ class Detector:
         most_parts, pieces = max(finder.scorer.part_count for _, finder in self._groups), []
         for labels, finder in self._groups:
             scorer, size = finder.scorer, np.array([images[0].shape[:2]])
+            own = thresholds[labels]
+            lowest = finder.window_thresholds(own)
             if tiled:
-                windows, shifts = windows_by_tiles(scorer, images[0], thresholds[labels], self._dtype, self._budget)
-                found = finder.find(size, windows, shifts.__getitem__)
+                windows, shifts = windows_by_tiles(scorer, images[0], lowest, self._dtype, self._budget)
+                found = finder.find(size, windows, own, shifts.__getitem__)
             else:
                 pyramids = built[scorer.scales.cell_size]
-                found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), thresholds[labels]))
+                found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), lowest), own)
             if self.options.sizes != ANY_SIZE:
                 longer = (found.box[:, 2:] - found.box[:, :2]).amax(1)
                 found = take(found, (longer >= self.options.sizes[0]) & (longer <= self.options.sizes[1]))

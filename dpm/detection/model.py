@@ -71,10 +71,12 @@ class Mixture:
     """A detection is dropped if a better one covers more than this share of it..."""
     max_iou: float = 1.0
     """...or overlaps it by more than this."""
+    voting: float = 0.0
+    """Suppressed windows pull a box towards them, with weights exp(difference in score / voting). 0 is off."""
     threshold: float = -0.3
     """The score above which detections are shown by default."""
     floor: float = -1.1
-    """The score above which detections are evaluated."""
+    """The score above which detections are evaluated, and windows vote."""
     calibration: tuple[float, float] = (3.0, 0.9)
     """The confidence is sigmoid(a score + b). Uncalibrated, it is one half at the default threshold."""
 
@@ -84,8 +86,8 @@ class Mixture:
         divisor = 2**self.finer_octaves
         whole = isinstance(self.cell_size, int) and self.cell_size % divisor == 0
         require(whole and 2 * divisor <= self.cell_size <= 64, f"cell_size must be a multiple of {divisor}, from {2 * divisor} to 64")
-        numbers = (*self.margin, self.max_covered, self.max_iou, self.threshold, self.floor, *self.calibration)
-        require(len(numbers) == 8 and all(map(math.isfinite, numbers)), "a class's settings must be finite")
+        numbers = (*self.margin, self.max_covered, self.max_iou, self.voting, self.threshold, self.floor, *self.calibration)
+        require(len(numbers) == 9 and all(map(math.isfinite, numbers)), "a class's settings must be finite")
         if self.box_predictor is not None:
             shape = (len(self.templates) * (1 + self.mirror), 2 * self.part_count + 3, 4)
             require(self.box_predictor.shape == shape, "the box predictor has the wrong shape")

@@ -41,16 +41,16 @@ class ImageResult(NamedTuple):
         columns = (found.boxes, found.labels, found.scores, found.confidences, found.components, found.parts)
         annotations = [
             {
-                "category_id": label + 1, "bbox": _xywh(box), "area": round(math.prod(_xywh(box)[2:]), 3), "iscrowd": 0,
+                "category_id": label + 1, "bbox": xywh(box), "area": round(math.prod(xywh(box)[2:]), 3), "iscrowd": 0,
                 "score": round(score, 6), "confidence": round(confidence, 6), "component": component,
-                "parts": [_xywh(part) for part in parts if not math.isnan(part[0])],
+                "parts": [xywh(part) for part in parts if not math.isnan(part[0])],
             }
             for box, label, score, confidence, component, parts in zip(*(column.tolist() for column in columns))
         ]  # fmt: skip
         return cls(name, width, height, annotations)
 
 
-def _xywh(box: Sequence[float]) -> list[float]:
+def xywh(box: Sequence[float]) -> list[float]:
     x1, y1, x2, y2 = (round(value, 3) for value in box)
     return [x1, y1, round(x2 - x1, 3), round(y2 - y1, 3)]
 

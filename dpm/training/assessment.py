@@ -1,6 +1,7 @@
 """Trying the models on held-out images: what that decides, and what the report says of it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from dpm.data.dataset import Floats
 from dpm.detection.model import Mixture
 from dpm.errors import listing, log
 from dpm.evaluation.precision import match
+from dpm.evaluation.saved import ImageResult, write_coco, xywh
 from dpm.training.course import Course
-from dpm.training.finishing import RULES, calibrate, choose_rule, detect_under_rules, viable_rules
+from dpm.training.finishing import RELEASE5_RULE, RULES, calibrate, choose_rule, detect_under_rules, viable_rules
 from dpm.training.images import TrainingImages
 from dpm.training.settings import TrainSettings
 from dpm_kernels.tables import Ints, take
@@ -23,7 +25,7 @@ def assess(
     courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages, settings: TrainSettings
 ) -> None:
     """Choose each class's suppression, confidence and default threshold."""
-    rules = RULES if settings.recipe.adapt else RULES[:1]
+    rules = RULES if settings.recipe.adapt else [RELEASE5_RULE]
     for course, mixture, by_rule in zip(courses, mixtures, detect_under_rules(mixtures, rules, held_out, images)):
         truth = take(course.truth, np.isin(course.truth.image, held_out))
         rule = choose_rule(by_rule, truth, viable_rules(course.truth, course.boxes) if settings.recipe.adapt else rules)
@@ -41,6 +43,7 @@ def assess(
         )  # fmt: skip
         log.debug("%s: AP by rule %s", course.name, {rule: round(match(each, truth).area(), 4) for rule, each in by_rule.items()})
 
+        report.detections = np.column_stack([guesses.image, guesses.score, guesses.box]).round(4).tolist()
         points = np.flatnonzero(curve.hit)[:: max(int(curve.hit.sum()) // _CURVE_POINTS, 1)]
         report.ap, report.recall, report.precision = curve.area(), curve.recall[points].tolist(), curve.precision[points].tolist()
         false = take(guesses, curve.row[~curve.hit][:_MISTAKES_SHOWN])
@@ -52,6 +55,20 @@ def assess(
 
 def _mistake(images: TrainingImages, image: int, box: Floats, score: float | None = None) -> dict[str, Any]:
     return {"path": str(images.samples[image].path), "box": (box * images.factors[image]).tolist(), "score": score}
+
+
+def write_held_out(path: Path, courses: Sequence[Course], held_out: Ints, images: TrainingImages) -> None:
+    """What the models found in images that they had not yet seen: the honest input for fitting context."""
+    annotations: dict[int, list[dict[str, Any]]] = {image: [] for image in held_out.tolist()}
+    for category, course in enumerate(courses, 1):
+        for image, score, *corners in course.report.detections:
+            x1, y1, x2, y2 = np.multiply(corners, images.factors[int(image)]).tolist()
+            annotations[int(image)].append({"category_id": category, "bbox": xywh([x1, y1, x2, y2]), "score": score})
+    results = (
+        ImageResult(images.samples[image].path.as_posix(), *(images.sizes[image, ::-1] * images.factors[image]).tolist(), own)  # type: ignore[call-arg]
+        for image, own in annotations.items()
+    )
+    write_coco(path, results, [course.name for course in courses])
 
 
 def name_unreached(course: Course, images: TrainingImages) -> None:

@@ -25,9 +25,11 @@ class Examples(NamedTuple):
     cell: Ints
     component: Ints
     shift: Ints
+    supported: Ints
+    """1 if it has ever been a support vector."""
 
     def hashes(self, fields: int = 6) -> Ints:
-        """Of the first `fields` columns: 4 identify the window, and all 6 the vector."""
+        """Of the first `fields` columns: 4 identify the window, and 6 the vector."""
         table = np.column_stack([column.reshape(len(column), int(np.prod(column.shape[1:]))) for column in self[:fields]])
         hashes: Ints = table @ np.random.default_rng(0).integers(1 << 62, size=table.shape[1])
         return hashes
@@ -35,7 +37,7 @@ class Examples(NamedTuple):
 
 def no_examples(parts: int) -> Examples:
     none = np.zeros(0, np.int64)
-    return Examples(none, none, none, none.reshape(0, 2), none, none.reshape(0, parts, 2))
+    return Examples(none, none, none, none.reshape(0, 2), none, none.reshape(0, parts, 2), none)
 
 
 class Cache:
@@ -87,13 +89,18 @@ class Cache:
         return Problem(self.vectors, terms, self.layout.penalties().to(device), self.layout.lower_bounds().to(device), self.ops)
 
     def shrink(self, violations: Tensor, reserved: int) -> bool:
-        """Keep the positives, the support vectors, and the hardest others up to half the negatives' room.
+        """Keep the positives, the support vectors, and others up to half the negatives' room.
 
+        Most of those others are the hardest. The rest are former support vectors, however easy now: each once
+        closed a loophole, such as windows that hang over an edge, and the next solve would open it again.
         Returns whether the support vectors all fit.
         """
         hardness = np.where(self.examples.box >= 0, np.inf, violations.cpu().numpy())
+        self.examples.supported[hardness > 0] = 1
         positives, room = int((self.examples.box >= 0).sum()), len(self.vectors) - reserved
         support, most = int((hardness > 0).sum()) - positives, int(_MOST_KEPT * room)
         count = positives + min(max(support, room // 2), most)
+        former = np.flatnonzero((hardness <= 0) & (self.examples.supported > 0))
+        hardness[former[np.argsort(self._hashes[former])[: max(room // 2 - support, 0) // 2]]] = 0
         self.keep(np.sort(np.argsort(-hardness, kind="stable")[:count]))
         return support <= most

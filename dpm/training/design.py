@@ -78,9 +78,9 @@ def choose_design(boxes: Floats, settings: TrainSettings, crops: bool) -> Design
 
 
 def _choose_cells(sides: Floats, settings: TrainSettings) -> tuple[int, bool]:
-    """The coarsest cells with which a root can match three boxes in four. Each halving costs four times the work."""
+    """The coarsest cells with which a root can match three boxes in five. Each halving costs four times the work."""
     model = settings.model
-    area, narrow = np.percentile(sides.prod(1), 25), np.percentile(sides.min(1), 25)
+    area, narrow = np.percentile(sides.prod(1), 40), np.percentile(sides.min(1), 40)
 
     def suits(cell: int) -> bool:
         cells = np.prod(model.template) if model.template else _ROOT_CELLS[0] if cell >= 8 else _SMALLEST_ROOT_CELLS

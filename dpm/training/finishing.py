@@ -22,10 +22,12 @@ from dpm_kernels import select
 from dpm_kernels.tables import Ints, concatenate, take, upload
 
 Rule = tuple[float, float]
-RULES: tuple[Rule, ...] = ((0.5, 1.0), (0.65, 0.35), (0.8, 0.35), (1.0, 0.4), (1.0, 0.55), (1.0, 0.7))
-"""(max_covered, max_iou), from voc-release5's to the most lenient."""
+RELEASE5_RULE = (0.5, 1.0)
+RULES: tuple[Rule, ...] = ((1.0, 0.3), (1.0, 0.4), (1.0, 0.55), (1.0, 0.7), RELEASE5_RULE)
+"""(max_covered, max_iou), in order of preference."""
+_CONSTANT_PENALTY = 20  # the constant input is far larger than the parts' movements
 _SURVIVING = 0.9
-_WORTH_CHANGING = 0.005  # AP that a more lenient rule must gain
+_WORTH_CHANGING = 0.03  # held-out AP that a later rule must gain; less is within the noise of a few dozen boxes
 
 
 def fit_box_predictor(learner: Learner, boxes: Ints, images: TrainingImages, settings: TrainSettings) -> Tensor:
@@ -54,9 +56,9 @@ def fit_box_predictor(learner: Learner, boxes: Ints, images: TrainingImages, set
 
 
 def _ridge(inputs: Tensor, targets: Tensor, strength: float) -> Tensor:
-    """The constant, which comes first, is not regularised."""
-    inputs = F.pad(inputs, (1, 0), value=1)
-    penalty = F.pad(inputs.new_full((inputs.shape[1] - 1,), strength), (1, 0)) + 1e-6
+    """The constant comes first."""
+    inputs = F.pad(inputs, (1, 0), value=1) 
+    penalty = F.pad(inputs.new_ones(inputs.shape[1] - 1), (1, 0), value=_CONSTANT_PENALTY) * strength + 1e-6
     return torch.linalg.solve(inputs.T @ inputs + penalty.diag(), inputs.T @ targets).float()
 
 
@@ -66,8 +68,8 @@ def viable_rules(truth: Truth, boxes: Ints) -> list[Rule]:
     order = np.lexsort((-(box[:, 2:] - box[:, :2]).prod(1), image))
     starts = torch.from_numpy(np.append(np.unique(image[order], return_index=True)[1], len(order)))
     suppress, ordered = select("cpu").suppress, torch.from_numpy(box[order]).float()
-    survivors = {rule: suppress(ordered, starts, torch.tensor(rule).repeat(len(starts) - 1, 1)) for rule in RULES}
-    return [rule for rule in RULES if survivors[rule].float().mean() >= _SURVIVING] or [RULES[-1]]
+    owners = {rule: suppress(ordered, starts, torch.tensor(rule).repeat(len(starts) - 1, 1)) for rule in RULES}
+    return [rule for rule in RULES if (owners[rule] == torch.arange(len(order))).float().mean() >= _SURVIVING] or [RULES[-2]]
 
 
 def detect_under_rules(
@@ -80,7 +82,7 @@ def detect_under_rules(
 
     def detect(batch: Ints, pyramids: ImagePyramids) -> list[Found]:
         windows = scorer.above(scorer.everywhere(pyramids), floors)
-        found = [finder(pyramids, windows) for finder in finders]
+        found = [finder(pyramids, windows, floors) for finder in finders]
         return [each._replace(image=upload(batch, images.ops.device)[each.image]) for each in found]
 
     def guesses(found: Found, label: int) -> Guesses:

@@ -24,6 +24,8 @@ class Position:
     """Steps of mining done in that phase."""
     mined_since_solve: int = 0
     rounds: int = 0
+    checks: int = 0
+    """Solves since the last pass ended."""
     finished: bool = False
     objective: float = 0.0
     settled_in: str = ""
@@ -53,7 +55,7 @@ class Learner:
         shift = scorer.part_shifts(pyramids, windows)[:, : self.layout.part_count]
         columns = (windows.image, windows.step, windows.cell, scorer.own_component[windows.component], shift)
         image, *rest = (column.cpu().numpy() for column in columns)
-        return Examples(np.full_like(image, -1), images[image], *rest)
+        return Examples(np.full_like(image, -1), images[image], *rest, supported=np.zeros_like(image))  # type: ignore[misc]
 
     def vectors(self, images: Ints, pyramids: ImagePyramids, examples: Examples) -> Tensor:
         """The feature vectors of examples that lie in a batch of `images`."""

@@ -41,7 +41,7 @@ def warped_positives(learner: Learner, boxes: Ints, images: TrainingImages, seed
         vectors[:, layout.root(template)], vectors[:, 1:3] = features.flatten(1), 0.5
         zeros = np.zeros((len(own), 2), np.int64)
         component = np.full(len(own), template << design.mirror)
-        yield Examples(own, learner.truth.image[own], zeros[:, 0], zeros, component, zeros[:, None][:, :0]), vectors
+        yield Examples(own, learner.truth.image[own], zeros[:, 0], zeros, component, zeros[:, None][:, :0], zeros[:, 0]), vectors
 
 
 def _warps(learner: Learner, boxes: Ints, size: tuple[int, int], images: TrainingImages) -> Iterator[Tensor]:

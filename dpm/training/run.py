@@ -15,7 +15,7 @@ from dpm.detection.model import Mixture
 from dpm.errors import log, report_problems, require
 from dpm.files import StrPath, check_writable, write_text
 from dpm.runtime import GB, Progress, Runtime, quietly
-from dpm.training.assessment import assess, name_unreached
+from dpm.training.assessment import assess, name_unreached, write_held_out
 from dpm.training.course import Course
 from dpm.training.finishing import fit_box_predictor, viable_rules
 from dpm.training.plan import Plan, make_plan
@@ -54,6 +54,8 @@ def train(
 
         write_text(out / "config.yaml", yaml.safe_dump(asdict(settings), sort_keys=False, allow_unicode=True))
         write_report(out / "report.html", detector.mixtures, [course.report for course in plan.courses])
+        if assessed := [course for course in plan.courses if course.holds_out]:
+            write_held_out(out / "held-out.json", assessed, plan.order.held_out, plan.images)
         detector.save(out / MODEL_FILE)
         for checkpoint in out.glob("checkpoint-*.safetensors"):
             checkpoint.unlink()
@@ -113,7 +115,7 @@ class _Run:
 
     def _mixture(self, trainer: Trainer, course: Course, with_held_out: bool) -> Mixture:
         [learner] = course.learners
-        mixture, scores = learner.mixture(), learner.positive_scores()
+        mixture, scores = replace(learner.mixture(), voting=self.settings.recipe.voting), learner.positive_scores()
         if len(scores):
             mixture = replace(mixture, floor=min(float(scores.quantile(0.05)), mixture.floor))
         if self.settings.recipe.adapt:

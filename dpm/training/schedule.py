@@ -39,7 +39,7 @@ def phases(settings: TrainSettings, crops: bool) -> list[Phase]:
         for relabeling in range(max(stage.relabelings, 1)):
             result.append(Phase(len(result), name, stage, relabeling, skip))
             skip += (stage.images or 0) * settings.mining.fresh_images
-    last = Stage(model=result[-1].stage.model, positives=result[-1].stage.positives)
+    last = Stage(model=result[-1].stage.model, positives=result[-1].stage.positives, verify=True)
     return [*result, Phase(len(result), "held-out", last, 0, 0, closing=True)]
 
 

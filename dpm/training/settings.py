@@ -57,6 +57,8 @@ class Stage:
     """The most times to fill the cache and solve after each relabelling."""
     passes: int | None = 1
     """The most passes over the images after each relabelling; None goes on until few violate the margin."""
+    verify: bool = False
+    """After the last pass, go on mining a few images and solving until they no longer matter."""
 
     def __post_init__(self) -> None:
         choices = {"model": MODELS, "positives": ("warped", "latent"), "negatives": ("random", "hard")}
@@ -76,7 +78,7 @@ def _default_stages() -> dict[str, Stage]:
         "aligned": Stage(model="separate", images=128, relabelings=3),
         "mixture": Stage(model="roots", images=256, relabelings=1),
         "parts": Stage(images=256, relabelings=6),
-        "final": Stage(),
+        "final": Stage(verify=True),
     }
 
 
@@ -90,8 +92,10 @@ class Recipe:
     """Least IoU of a latent positive with its box."""
     box_overlap: float = 0.5
     """Least IoU of the placements that box prediction is fitted to."""
-    box_ridge: float = 0.05
+    box_ridge: float = 1.0
     """Regulariser of box prediction."""
+    voting: float = 0.12
+    """How far below a detection's score suppressed windows still shape its box; 0 for no voting."""
     held_out: float = 0.2
     """Share of the images kept back, until the last round, to calibrate on; 0 for none."""
     adapt: bool = True
@@ -100,7 +104,7 @@ class Recipe:
     def __post_init__(self) -> None:
         _require_positive(self, "C")
         require(0 < self.overlap < 1 and 0 < self.box_overlap < 1, "overlaps must be between 0 and 1")
-        require(0 <= self.held_out <= 0.5 and self.box_ridge >= 0, "held_out must be 0 to 0.5, and box_ridge 0 or more")
+        require(0 <= self.held_out <= 0.5 and min(self.box_ridge, self.voting) >= 0, "held_out must be 0 to 0.5, and box_ridge and voting 0 or more")
         stages = list(self.stages.values())
         require(stages and stages[0].positives == "warped", "the first stage must use warped positives")
         order = [MODELS.index(stage.model) for stage in stages]
@@ -137,7 +141,7 @@ class Mining:
 
 @dataclass(frozen=True, kw_only=True)
 class Solver:
-    smoothing: float = 0.1
+    smoothing: float = 0.02
     """Width of the rounded corner of the hinge loss."""
     tolerance: float = 3e-3
     """Stop when ten steps lower the objective by less than this share of the regulariser."""

@@ -24,6 +24,8 @@ from dpm.training.solver import Problem, solve
 from dpm_kernels.tables import Ints, take
 
 _SETTLED = 0.999  # relabelling ends once it leaves this much of the positives' loss
+_CHECK_STEPS, _MOST_CHECKS = 6, 6
+_VERIFIED = 1.005  # the most that those steps' new negatives may raise the objective by
 
 
 @dataclass(eq=False)
@@ -127,15 +129,18 @@ class Trainer:
         position.mined += not full or not position.mined_since_solve
         position.mined_since_solve += 1
         exhausted = position.mined >= steps * (stage.passes or np.inf)
-        complete = not full and position.mined_since_solve >= steps
-        if not (full or exhausted or complete):
+        complete = not full and position.mined_since_solve >= (min(_CHECK_STEPS, steps) if position.checks else steps)
+        if not (full or complete or (exhausted and not position.checks)):
             return ""
-        position.rounds, position.mined_since_solve = position.rounds + 1, 0
-        position.finished = exhausted or position.rounds >= stage.rounds
         problem = learner.cache.problem()
-        if complete and not position.finished:
-            objective = problem.objective(learner.weights, problem.violations(learner.weights))
-            position.finished = objective < self.settings.mining.converged * position.objective
+        objective = problem.objective(learner.weights, problem.violations(learner.weights)) if complete else np.inf
+        if position.checks and objective < _VERIFIED * position.objective:
+            position.finished = True
+            return f"{course.name}: verified"
+        position.rounds, position.mined_since_solve = position.rounds + 1, 0
+        position.checks += exhausted
+        done = position.checks > _MOST_CHECKS * stage.verify or position.rounds >= stage.rounds
+        position.finished = done or (not exhausted and objective < self.settings.mining.converged * position.objective)
         return self._solve(phase, course, learner, problem)
 
     def _solve(self, phase: Phase, course: Course, learner: Learner, problem: Problem) -> str:

@@ -43,6 +43,8 @@ class ClassReport:
     ap: float | None = None
     recall: list[float] = field(default_factory=list)
     precision: list[float] = field(default_factory=list)
+    detections: list[list[float]] = field(default_factory=list)
+    """On the held-out images, as rows of image, score, x1, y1, x2, y2."""
     misses: list[dict[str, Any]] = field(default_factory=list)
     false_alarms: list[dict[str, Any]] = field(default_factory=list)
 

@@ -101,26 +101,26 @@ def _sum_lanes(responses: Memory) -> None:
 
 
 def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
-    kept = np.empty(len(boxes), np.bool_)
-    _suppress(array(boxes), array(starts), array(limits), kept, np.empty(len(boxes), np.int64))
-    return torch.from_numpy(kept)
+    owner, leaders = np.empty((2, len(boxes)), np.int64)
+    _suppress(array(boxes), array(starts), array(limits), owner, leaders)
+    return torch.from_numpy(owner)
 
 
 @kernel
-def _suppress(boxes: Array, starts: Array, limits: Array, kept: Array, leaders: Array) -> None:
+def _suppress(boxes: Array, starts: Array, limits: Array, owner: Array, leaders: Array) -> None:
     for group in range(len(limits)):
         count = 0
         for row in range(starts[group], starts[group + 1]):
             x1, y1, x2, y2 = boxes[row]
-            area, survives = (x2 - x1) * (y2 - y1), x2 > x1 and y2 > y1
-            for leader in leaders[: count if survives else 0]:
+            area, owner[row] = (x2 - x1) * (y2 - y1), row if x2 > x1 and y2 > y1 else -1
+            for leader in leaders[: count if owner[row] == row else 0]:
                 left, top, right, bottom = boxes[leader]
                 width, height = min(x2, right) - max(x1, left), min(y2, bottom) - max(y1, top)
                 if width > 0 and height > 0:
                     shared = width * height
                     union = area + (right - left) * (bottom - top) - shared
                     if shared > limits[group, 0] * area or shared / union > limits[group, 1]:
-                        survives = False
+                        owner[row] = leader
                         break
-            kept[row], leaders[count] = survives, row
-            count += survives
+            leaders[count] = row
+            count += owner[row] == row

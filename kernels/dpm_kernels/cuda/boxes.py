@@ -8,10 +8,10 @@ from dpm_kernels.cuda.launch import Block, jit, launch
 
 
 def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
-    alive = (boxes[:, 2:] > boxes[:, :2]).all(1).to(torch.int8)
+    owner = torch.where((boxes[:, 2:] > boxes[:, :2]).all(1), torch.arange(len(boxes), device=boxes.device), -1)
     if len(boxes):
-        launch(_suppress, (len(limits),), boxes.contiguous(), starts, limits.contiguous(), alive, BLOCK=512)
-    return alive.bool()
+        launch(_suppress, (len(limits),), boxes.contiguous(), starts, limits.contiguous(), owner, BLOCK=512)
+    return owner
 
 
 @jit
@@ -20,7 +20,7 @@ def _corners(box: Block, valid: Block) -> tuple[Block, ...]:
 
 
 @jit
-def _suppress(boxes: Block, starts: Block, limits: Block, alive: Block, BLOCK: tl.constexpr) -> None:
+def _suppress(boxes: Block, starts: Block, limits: Block, owner: Block, BLOCK: tl.constexpr) -> None:
     """Each sweep removes what the leader overlaps and finds the next leader. The first has no leader yet."""
     group = tl.program_id(0)
     start, stop = tl.load(starts + group), tl.load(starts + group + 1)
@@ -31,14 +31,14 @@ def _suppress(boxes: Block, starts: Block, limits: Block, alive: Block, BLOCK: t
         first, following = leader + 1, stop
         while first < stop:
             row = first + tl.arange(0, BLOCK)
-            pending = tl.load(alive + row, row < stop, 0) != 0
+            pending = tl.load(owner + row, row < stop, -1) == row
             x1, y1, x2, y2 = _corners(boxes + 4 * row, pending)
             width = tl.maximum(tl.minimum(x2, right) - tl.maximum(x1, left), 0.0)
             shared = width * tl.maximum(tl.minimum(y2, bottom) - tl.maximum(y1, top), 0.0)
             area = (x2 - x1) * (y2 - y1)
             overlap = tl.div_rn(shared, area + (right - left) * (bottom - top) - shared)
             beaten = pending & (leader >= start) & ((shared > most_covered * area) | (overlap > most_iou))
-            tl.store(alive + row, tl.zeros((BLOCK,), tl.int8), beaten)
+            tl.store(owner + row, leader, beaten)
             following = tl.minimum(following, tl.min(tl.where(pending & ~beaten, row, stop), 0))
             first += BLOCK
         leader = following

@@ -26,20 +26,20 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
-    """Which of (N, 4) boxes survive greedy suppression within their group.
+    """Greedy suppression of (N, 4) boxes: for each, its own row if it is kept, else the row that removed it.
 
-    Group g is rows starts[g] up to starts[g + 1], best first. A box goes if it is empty, if a kept box
-    covers more than limits[g, 0] of its area, or if its IoU with one is above limits[g, 1].
+    Group g is rows starts[g] up to starts[g + 1], best first. A box goes if a kept box covers more than
+    limits[g, 0] of its area, or if its IoU with one is above limits[g, 1]. An empty box gets -1.
     """
     row = torch.arange(len(boxes), device=boxes.device)
     group = torch.searchsorted(starts, row, right=True) - 1
     most_covered, most_iou = limits[group].unbind(1)
     pending = (boxes[:, 2:] > boxes[:, :2]).all(1)
-    kept = torch.zeros_like(pending)
+    owner = torch.full_like(row, -1)
     while pending.any():
         leaders = torch.full_like(starts, len(boxes) - 1).scatter_reduce(0, group[pending], row[pending], "amin")
         leader = leaders[group]
-        kept |= pending & (row == leader)
         covered = intersection(boxes, boxes[leader]) > most_covered * area(boxes)
-        pending &= ~(kept | covered | (iou(boxes, boxes[leader]) > most_iou))
-    return kept
+        settled = pending & ((row == leader) | covered | (iou(boxes, boxes[leader]) > most_iou))
+        owner, pending = torch.where(settled, leader, owner), pending & ~settled
+    return owner

@@ -1,0 +1,1 @@
+"""Timings and comparisons with peers. None of this is part of the package."""

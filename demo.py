@@ -1,6 +1,6 @@
 """A first look: run the bundled detector, then train a small one and score it.
 
-    python demo.py [PHOTOS] [DATA]
+python demo.py [PHOTOS] [DATA]
 """
 
 import sys

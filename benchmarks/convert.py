@@ -1,7 +1,7 @@
 """Raccoon and Penn-Fudan in the VOC layout, with their splits.
 
-    python -m benchmarks.convert raccoon raccoon_dataset raccoon-voc
-    python -m benchmarks.convert pennfudan PennFudanPed pennfudan-voc
+python -m benchmarks.convert raccoon raccoon_dataset raccoon-voc
+python -m benchmarks.convert pennfudan PennFudanPed pennfudan-voc
 """
 
 import argparse
@@ -22,14 +22,18 @@ def raccoon(source: Path, target: Path) -> dict[str, list[str]]:
     shutil.copytree(source / "images", target / "JPEGImages", dirs_exist_ok=True)
     shutil.copytree(source / "annotations", target / "Annotations", dirs_exist_ok=True)
     tables = {split: (source / f"data/{split}_labels.csv").read_text().splitlines() for split in ("train", "test")}
-    return {split: sorted({Path(row["filename"]).stem for row in csv.DictReader(lines)}) for split, lines in tables.items()}
+    return {
+        split: sorted({Path(row["filename"]).stem for row in csv.DictReader(lines)}) for split, lines in tables.items()
+    }
 
 
 def pennfudan(source: Path, target: Path) -> dict[str, list[str]]:
     shutil.copytree(source / "PNGImages", target / "JPEGImages", dirs_exist_ok=True)
     images = sorted((source / "PNGImages").glob("*.png"))
     for image in images:
-        found = re.findall(r"\((\d+), (\d+)\) - \((\d+), (\d+)\)", (source / f"Annotation/{image.stem}.txt").read_text())
+        found = re.findall(
+            r"\((\d+), (\d+)\) - \((\d+), (\d+)\)", (source / f"Annotation/{image.stem}.txt").read_text()
+        )
         boxes = [("person", (int(x1) - 1, int(y1) - 1, int(x2), int(y2))) for x1, y1, x2, y2 in found]
         write_voc(target / f"Annotations/{image.stem}.xml", image.name, *Image.open(image).size, boxes)
     stems = [image.stem for image in images]

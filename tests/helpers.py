@@ -56,7 +56,16 @@ def assert_same(found, expected, tolerance=1e-3):
 
 def save_turned(upright, path, orientation):
     """Store pixels as a camera would that was held in that EXIF orientation. Returns the stored image."""
-    undo = [None, "FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"]
+    undo = [
+        None,
+        "FLIP_LEFT_RIGHT",
+        "ROTATE_180",
+        "FLIP_TOP_BOTTOM",
+        "TRANSPOSE",
+        "ROTATE_90",
+        "TRANSVERSE",
+        "ROTATE_270",
+    ]
     image, exif = Image.fromarray(upright), Image.Exif()
     image = image.transpose(Image.Transpose[undo[orientation - 1]]) if orientation > 1 else image
     exif[ExifTags.Base.Orientation] = orientation

@@ -124,7 +124,14 @@ def test_train_names_every_bad_image_first_and_goes_on(cli, scenes):
     shutil.copytree(scenes, "data")
     Path("data/JPEGImages/0001.jpg").write_bytes(Path("data/JPEGImages/0001.jpg").read_bytes()[:2000])
     Path("data/JPEGImages/0002.jpg").unlink()
-    status, text = cli("train", "data=data", "classes=[cart]", "model=rigid", "recipe.stages.parts.relabelings=1", "mining.cache_examples=999")
+    status, text = cli(
+        "train",
+        "data=data",
+        "classes=[cart]",
+        "model=rigid",
+        "recipe.stages.parts.relabelings=1",
+        "mining.cache_examples=999",
+    )
     log = Path("runs/train/train.log").read_text()
     assert status == 1
     assert max(log.index("0001.jpg"), log.index("0002.jpg")) < log.index("objective")
@@ -132,7 +139,9 @@ def test_train_names_every_bad_image_first_and_goes_on(cli, scenes):
     assert "cache_examples: 999" in Path("runs/train/config.yaml").read_text()
 
 
-@pytest.mark.parametrize("groups", [{}, {"recipe": "release5"}, {"model": "rigid", "solver": "exact", "mining": "release5"}])
+@pytest.mark.parametrize(
+    "groups", [{}, {"recipe": "release5"}, {"model": "rigid", "solver": "exact", "mining": "release5"}]
+)
 def test_configs_mean_the_same_in_python(groups):
     options = parse(train.Options, "train", ["data=x", *(f"{group}={name}" for group, name in groups.items())])
     assert subset(options, dpm.TrainSettings) == vars(dpm.TrainSettings(out=options.out).using(**groups))
@@ -140,10 +149,16 @@ def test_configs_mean_the_same_in_python(groups):
 
 def test_show_and_inspect(cli, weights, scenes):
     assert cli("show", f"weights={weights}", f"source={scenes}/JPEGImages/0030.jpg")[0] == 0
-    assert {path.name for path in Path("runs/show").iterdir()} == {"explanation.png", "model-cart.png", "model-figure.png"}
+    assert {path.name for path in Path("runs/show").iterdir()} == {
+        "explanation.png",
+        "model-cart.png",
+        "model-figure.png",
+    }
     status, text = cli("inspect", f"data={scenes}")
     assert (status, "Read 36 images" in text) == (0, True)
-    assert sum(own["boxes"] for own in json.loads(Path("runs/inspect/summary.json").read_text())["classes"].values()) == 72
+    assert (
+        sum(own["boxes"] for own in json.loads(Path("runs/inspect/summary.json").read_text())["classes"].values()) == 72
+    )
 
 
 def test_an_explanation_adds_up_to_the_detection(weights, scenes):
@@ -153,13 +168,20 @@ def test_an_explanation_adds_up_to_the_detection(weights, scenes):
     maps = explain(detector.mixtures[0], dpm.data.images.read_image(path), 10)
     (y, x), template = np.subtract(maps.cell, maps.corner), detector.mixtures[0].components[maps.component]
     assert maps.total[y, x].item() == pytest.approx(detector(path, -9).scores[0].item(), abs=1e-4)
-    parts = torch.stack([each[2 * maps.cell[0] + 2 + dy :, 2 * maps.cell[1] + 2 + dx :][:9, :9].max() for each, (dy, dx) in zip(maps.responses, template.anchors)])
+    parts = torch.stack(
+        [
+            each[2 * maps.cell[0] + 2 + dy :, 2 * maps.cell[1] + 2 + dx :][:9, :9].max()
+            for each, (dy, dx) in zip(maps.responses, template.anchors)
+        ]
+    )
     assert (maps.transformed[:, y, x] - parts).abs().max() < 0.1
 
 
 def test_names_stay_text(cli, scenes, tmp_path):
     samples = dpm.read_dataset(scenes, "trainval").samples
-    renamed = dpm.Dataset([replace(each, labels=[HOSTILE if name == "cart" else name for name in each.labels]) for each in samples])
+    renamed = dpm.Dataset(
+        [replace(each, labels=[HOSTILE if name == "cart" else name for name in each.labels]) for each in samples]
+    )
     dpm.train(renamed, QUICK.using(model="rigid"), classes=[HOSTILE], out="deep/model")
     tags, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append(tag)
@@ -216,5 +238,7 @@ def test_help(cli, command):
 
 def test_the_scripts_are_the_commands():
     for name in ("train", "detect"):
-        result = subprocess.run([sys.executable, Path(__file__).parents[1] / f"{name}.py"], capture_output=True, text=True)
+        result = subprocess.run(
+            [sys.executable, Path(__file__).parents[1] / f"{name}.py"], capture_output=True, text=True
+        )
         assert (result.returncode, f"dpm {name} needs" in result.stderr) == (2, True)

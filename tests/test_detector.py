@@ -20,7 +20,9 @@ VERSION_1 = Path(__file__).with_name("data") / "version1.safetensors"
 
 @pytest.fixture(scope="module")
 def detector():
-    return dpm.Detector([random_mixture(0, "a", threshold=-0.9), random_mixture(1, "b", parts=1, threshold=-1.0)], device="cpu")
+    return dpm.Detector(
+        [random_mixture(0, "a", threshold=-0.9), random_mixture(1, "b", parts=1, threshold=-1.0)], device="cpu"
+    )
 
 
 def test_results(detector):
@@ -110,7 +112,14 @@ def test_saving_and_joining(detector, tmp_path):
 def test_a_file_of_format_version_1_opens_whole(tmp_path):
     detector = dpm.load(VERSION_1, device="cpu")
     [mixture] = detector.mixtures
-    settings = (mixture.name, mixture.margin, mixture.max_covered, mixture.max_iou, mixture.threshold, mixture.calibration)
+    settings = (
+        mixture.name,
+        mixture.margin,
+        mixture.max_covered,
+        mixture.max_iou,
+        mixture.threshold,
+        mixture.calibration,
+    )
     assert settings == ("old", (0.5, 0.25), 0.6, 0.4, -1.0, (2.0, 1.0))
     rows, columns = np.mgrid[:64, :80]
     found = detector((rows * columns % 251).astype(np.uint8), threshold=-9)

@@ -21,7 +21,10 @@ def random_case(seed):
         corner = random.integers(0, 40, (count, 2))
         return np.hstack([corner, corner + random.integers(20, 60, (count, 2))]).astype(float)
 
-    samples = [dpm.Sample(f"{index}.jpg", boxes(n), ["a"] * n, random.random(n) < 0.2) for index, n in enumerate(random.integers(0, 5, 8))]
+    samples = [
+        dpm.Sample(f"{index}.jpg", boxes(n), ["a"] * n, random.random(n) < 0.2)
+        for index, n in enumerate(random.integers(0, 5, 8))
+    ]
     return samples, Guesses(random.integers(0, 8, 70), boxes(70), random.random(70).round(6))
 
 
@@ -59,7 +62,9 @@ def test_ap_follows_the_devkit(seed):
 
 def test_detections_inside_a_crowd_do_not_count():
     sample = dpm.Sample("a.jpg", [[0, 0, 10, 10], [50, 0, 200, 100]], ["a", "a"], crowd=[False, True])
-    guesses = Guesses(np.zeros(3, int), np.array([[60.0, 5, 70, 15], [80, 5, 90, 15], [0, 0, 10, 10]]), np.array([3.0, 2, 1]))
+    guesses = Guesses(
+        np.zeros(3, int), np.array([[60.0, 5, 70, 15], [80, 5, 90, 15], [0, 0, 10, 10]]), np.array([3.0, 2, 1])
+    )
     assert match(guesses, truth_of([sample], ["a"])["a"]).area() == 1
 
 
@@ -70,7 +75,11 @@ def test_coco_equals_pycocotools(seed, tmp_path):
     def entry(image, box, **more):
         return {"image_id": int(image), "category_id": 4, "bbox": [*box[:2], *(box[2:] - box[:2])], **more}
 
-    truth = [entry(index, box, iscrowd=int(crowd), area=700 * index + 1) for index, s in enumerate(samples) for box, crowd in zip(s.boxes, s.difficult)]
+    truth = [
+        entry(index, box, iscrowd=int(crowd), area=700 * index + 1)
+        for index, s in enumerate(samples)
+        for box, crowd in zip(s.boxes, s.difficult)
+    ]
     found = [entry(image, box, score=score) for image, box, score in zip(*guesses)]
     images = [{"id": index, "file_name": sample.path.name} for index, sample in enumerate(samples)]
     (tmp_path / "data").mkdir()

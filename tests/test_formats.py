@@ -50,7 +50,11 @@ def xml(objects, size=(WIDTH, HEIGHT), filename="a.png"):
 
 
 def bndbox(*corners):
-    return "<bndbox>" + "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), corners)) + "</bndbox>"
+    return (
+        "<bndbox>"
+        + "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(("xmin", "ymin", "xmax", "ymax"), corners))
+        + "</bndbox>"
+    )
 
 
 def write_voc(root, labels, random):
@@ -60,12 +64,20 @@ def write_voc(root, labels, random):
         objects = ""
         for name, (x1, y1, x2, y2) in own:
             corners = {"xmin": x1 + 1 if x1 else pick(random, 0, 1), "ymin": y1 + 1, "xmax": x2, "ymax": y2}
-            tags = "".join(f"<{tag}>{pick(random, '{}', '{:.1f}', ' {} ').format(corners[tag])}</{tag}>" for tag in random.permutation(list(corners)))
+            tags = "".join(
+                f"<{tag}>{pick(random, '{}', '{:.1f}', ' {} ').format(corners[tag])}</{tag}>"
+                for tag in random.permutation(list(corners))
+            )
             part = pick(random, "", f"<part><name>head</name>{bndbox(1, 1, 3, 3)}</part>")
             objects += f"<object>{part}<name> {name}\n</name>{pick(random, '', '<difficult>0</difficult>')}<bndbox>{tags}</bndbox></object>"
-        text = xml(objects, pick(random, (WIDTH, HEIGHT), (0, 0), (999, 10), ("", "")), pick(random, "stale.jpg", "a.png", ""))
+        text = xml(
+            objects, pick(random, (WIDTH, HEIGHT), (0, 0), (999, 10), ("", "")), pick(random, "stale.jpg", "a.png", "")
+        )
         encoding = pick(random, "utf-8", "utf-8-sig", "utf-16", "iso-8859-1")
-        write(root / annotations / f"{stem}.xml", f'<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?>{text}'.encode(encoding))
+        write(
+            root / annotations / f"{stem}.xml",
+            f'<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?>{text}'.encode(encoding),
+        )
     if images == "JPEGImages" and pick(random, True, False):
         write(root / "ImageSets/Main/train.txt", as_text(random, STEMS))
         write(root / "ImageSets/Main/no_train.txt", "a  1\n")
@@ -81,15 +93,27 @@ def write_coco(root, labels, random):
         ("images", "result.json", pick(random, "images/", "images\\", "/data/upload/1/")),
     )
     kind, first = pick(random, int, str), pick(random, 0, 1, 50)
-    document = {"images": [], "annotations": [], "categories": [{"id": kind(first + 3 * n), "name": name} for n, name in enumerate(CLASSES)]}
+    document = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": kind(first + 3 * n), "name": name} for n, name in enumerate(CLASSES)],
+    }
     document["categories"].append({"id": 999, "name": "parent", "supercategory": "none"})
     for number, (stem, own) in enumerate(labels.items()):
         blank(root / folder / f"{stem}.png")
-        document["images"].append({"id": kind(first + 7 * number), "file_name": f"{prefix}{stem}.png"} | pick(random, {}, {"width": WIDTH, "height": HEIGHT}))
+        document["images"].append(
+            {"id": kind(first + 7 * number), "file_name": f"{prefix}{stem}.png"}
+            | pick(random, {}, {"width": WIDTH, "height": HEIGHT})
+        )
         for name, (x1, y1, x2, y2) in own:
             ids = {"id": 0, "image_id": first + 7 * number, "category_id": first + 3 * CLASSES.index(name)}
-            document["annotations"].append(ids | {"bbox": [x1, float(y1), x2 - x1, y2 - y1]} | pick(random, {}, {"iscrowd": 0, "area": 5}))
-    path = write(root / file, json.dumps(document, ensure_ascii=pick(random, True, False)).encode(pick(random, "utf-8", "utf-8-sig")))
+            document["annotations"].append(
+                ids | {"bbox": [x1, float(y1), x2 - x1, y2 - y1]} | pick(random, {}, {"iscrowd": 0, "area": 5})
+            )
+    path = write(
+        root / file,
+        json.dumps(document, ensure_ascii=pick(random, True, False)).encode(pick(random, "utf-8", "utf-8-sig")),
+    )
     return pick(random, root, path)
 
 
@@ -104,13 +128,17 @@ def write_yolo(root, labels, random):
         for name, box in own:
             x1, y1, x2, y2 = np.divide(box, [WIDTH, HEIGHT] * 2)
             values = pick(random, [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], [x1, y1, x2, y1, (x1 + x2) / 2, y2])
-            lines.append(pick(random, " ", "\t", "  ").join([str(CLASSES.index(name)), *(f"{value:.6f}" for value in values)]))
+            lines.append(
+                pick(random, " ", "\t", "  ").join([str(CLASSES.index(name)), *(f"{value:.6f}" for value in values)])
+            )
         if lines or pick(random, True, False):
             write(root / folder / f"{stem}.txt", as_text(random, lines))
     if not entry:
         write(root / pick(random, ".", folder) / "classes.txt", as_text(random, CLASSES))
         return root
-    names = pick(random, [f"names: [{', '.join(CLASSES)}]"], ["names:", *(f"  {n}: {name}" for n, name in enumerate(CLASSES))])
+    names = pick(
+        random, [f"names: [{', '.join(CLASSES)}]"], ["names:", *(f"  {n}: {name}" for n, name in enumerate(CLASSES))]
+    )
     return pick(random, root, write(root / "data.yaml", as_text(random, [entry, *names])))
 
 
@@ -132,8 +160,16 @@ def test_three_formats_give_one_ap(tmp_path):
     random = np.random.default_rng(3)
     labels = random_labels(random)
     for name in CLASSES:
-        rows = [(stem, np.add(box, random.normal(0, 1.5, 4))) for stem, own in labels.items() for label, box in own if label == name]
-        write(tmp_path / f"found/{name}.txt", "".join(f"{stem} {random.random()} {' '.join(map(str, box))}\n" for stem, box in rows))
+        rows = [
+            (stem, np.add(box, random.normal(0, 1.5, 4)))
+            for stem, own in labels.items()
+            for label, box in own
+            if label == name
+        ]
+        write(
+            tmp_path / f"found/{name}.txt",
+            "".join(f"{stem} {random.random()} {' '.join(map(str, box))}\n" for stem, box in rows),
+        )
     sets = [writer(tmp_path / writer.__name__, labels, random) for writer in (write_voc, write_coco, write_yolo)]
     first, *others = (dpm.evaluate(tmp_path / "found", dpm.read_dataset(data)).ap for data in sets)
     assert 0 < np.mean(list(first.values())) < 1
@@ -158,7 +194,10 @@ def test_bad_boxes_are_named_and_plain_ones_mended(tmp_path):
     assert len(dataset.problems) == len(faults)
     for number, cause in enumerate(faults.values(), 1):
         assert any(f"a.xml: object {number} " in problem and cause in problem for problem in dataset.problems)
-    assert [notice.split(" (")[0] for notice in dataset.notices] == ["Class names merged", "Boxes clipped to their image"]
+    assert [notice.split(" (")[0] for notice in dataset.notices] == [
+        "Class names merged",
+        "Boxes clipped to their image",
+    ]
 
 
 def test_single_letters_keep_their_case(tmp_path):
@@ -194,7 +233,12 @@ def test_splits(tmp_path):
     add("other"), add("valid")
     assert (read(FOR_TRAINING), read(FOR_EVALUATION)) == (["other", "valid"], ["test"])
     add("train")
-    assert (read(FOR_TRAINING), read((), "val"), read((), "valid"), read((), "trainval")) == (["train"], ["valid"], ["valid"], ["train", "valid"])
+    assert (read(FOR_TRAINING), read((), "val"), read((), "valid"), read((), "trainval")) == (
+        ["train"],
+        ["valid"],
+        ["valid"],
+        ["train", "valid"],
+    )
     (tmp_path / "test/a.xml").unlink()
     assert read(FOR_EVALUATION) == ["valid"]
     (tmp_path / "valid/a.xml").unlink()
@@ -203,14 +247,28 @@ def test_splits(tmp_path):
 
 
 def test_coco_crowds_and_dangling_ids(tmp_path):
-    annotations = [{"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5]} | change for change in ({}, {"iscrowd": 1}, {"image_id": 2}, {"category_id": 2}, {"bbox": []})]
-    document = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "a"}], "annotations": annotations}
+    annotations = [
+        {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5]} | change
+        for change in ({}, {"iscrowd": 1}, {"image_id": 2}, {"category_id": 2}, {"bbox": []})
+    ]
+    document = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "a"}],
+        "annotations": annotations,
+    }
     dataset = dpm.read_dataset(write(tmp_path / "set.json", json.dumps(document)))
     assert dataset.samples[0].crowd.tolist() == [False, True]
-    assert all(cause in problem for cause, problem in zip(["image_id 2", "category_id 2", "four numbers"], dataset.problems, strict=True))
+    assert all(
+        cause in problem
+        for cause, problem in zip(["image_id 2", "category_id 2", "four numbers"], dataset.problems, strict=True)
+    )
 
 
-LAUGHS = '<!DOCTYPE a [<!ENTITY e0 "ha">' + "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(11)) + "]><annotation>&e11;</annotation>"
+LAUGHS = (
+    '<!DOCTYPE a [<!ENTITY e0 "ha">'
+    + "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(11))
+    + "]><annotation>&e11;</annotation>"
+)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +287,10 @@ LAUGHS = '<!DOCTYPE a [<!ENTITY e0 "ha">' + "".join(f'<!ENTITY e{n + 1} "{f"&e{n
         ({"a.xml": b" " * (17 << 20)}, "a.xml: is larger than the limit"),
         ({"a.json": '{"images": [], "annotations": ' + "[" * 10**6}, "nested too deeply"),
         ({"a.json": '{"images": [], "annotations": []}'}, "'categories' is missing"),
-        ({"a.json": '{"images": [{"id": 1, "x": 1}, {"id": "1"}], "annotations": [], "categories": []}'}, "two images have id 1"),
+        (
+            {"a.json": '{"images": [{"id": 1, "x": 1}, {"id": "1"}], "annotations": [], "categories": []}'},
+            "two images have id 1",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

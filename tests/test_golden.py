@@ -133,7 +133,9 @@ def test_boxes_from_reference_windows(golden, case):
     pyramids = pyramid.build([read_image(golden / f"{stem}.png")], scorer.scales, ops, torch.float32)
     stored = {key: torch.from_numpy(reference[key]) for key in ("score", "component")}
     windows = paired(scorer, pyramids, reference)._replace(score=stored["score"], component=stored["component"].long())
-    found = BoxFinder(scorer, scorer.mixtures)(pyramids, take(windows, torch.randperm(len(windows.score))), torch.tensor([-9.0]))
+    found = BoxFinder(scorer, scorer.mixtures)(
+        pyramids, take(windows, torch.randperm(len(windows.score))), torch.tensor([-9.0])
+    )
     np.testing.assert_array_equal(found.score, reference["voc_score"])
     # A tie that HOG breaks the other way can move a part, and the predicted box with it.
     assert (found.box - half_open(reference["voc_box"])).abs().median() < 1e-2

@@ -33,7 +33,9 @@ def test_the_content_decides_the_format(tmp_path, form, name):
     assert np.abs(read_image(path).numpy() - PIXELS.astype(int)).mean() < 1
 
 
-@pytest.mark.parametrize(("mode", "suffix"), [("L", "png"), ("P", "png"), ("1", "png"), ("CMYK", "tiff"), ("LA", "png")])
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("L", "png"), ("P", "png"), ("1", "png"), ("CMYK", "tiff"), ("LA", "png")]
+)
 def test_pixel_modes(tmp_path, mode, suffix):
     image = Image.fromarray(PIXELS).convert(mode)
     image.save(tmp_path / f"a.{suffix}")
@@ -57,7 +59,9 @@ def test_unreadable_files_are_named(tmp_path):
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:3000])
     (tmp_path / "empty.png").touch()
     header = b"IHDR" + struct.pack(">IIBBBBB", 60000, 60000, 8, 2, 0, 0, 0)
-    chunks = b"".join(struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in (header, b"IDAT"))
+    chunks = b"".join(
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in (header, b"IDAT")
+    )
     (tmp_path / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
     for name, cause in {"cut.jpg": "truncated", "empty.png": "not an image", "huge.png": "exceeds limit"}.items():
         with pytest.raises(dpm.InputError, match=f"{name}: .*{cause}"):

@@ -43,8 +43,12 @@ def test_weights_times_features_is_the_score(runtime, mixture):
     weights = layout.weights(list(mixture.templates)).to(ops.device)
     learner = Learner("thing", None, None, weights, Cache(layout, 1, torch.float32, ops))
     scorer, images = Scorer([learner.mixture()], ops, 3), np.array([7, 3])
-    pyramids = pyramid.build([torch.from_numpy(photo(seed, (130, 110 + seed))) for seed in images], scorer.scales, ops, torch.float32)
-    windows = take(scorer.above(scorer.everywhere(pyramids), torch.tensor([-9.0], device=ops.device)), slice(None, None, 13))
+    pyramids = pyramid.build(
+        [torch.from_numpy(photo(seed, (130, 110 + seed))) for seed in images], scorer.scales, ops, torch.float32
+    )
+    windows = take(
+        scorer.above(scorer.everywhere(pyramids), torch.tensor([-9.0], device=ops.device)), slice(None, None, 13)
+    )
     examples = learner.place(scorer, images, pyramids, windows)
     products = (learner.vectors(images, pyramids, examples) * weights[examples.component >> mixture.mirror]).sum(1)
     assert set(examples.component) == set(range(len(mixture.components)))
@@ -64,7 +68,10 @@ def test_an_image_does_not_depend_on_its_batch(runtime):
 def test_a_class_does_not_depend_on_the_others(runtime):
     together = dpm.Detector(VARIED, precision="float32", **runtime)(photo(0), -1)
     for label, mixture in enumerate(VARIED):
-        alone, own = dpm.Detector([mixture], precision="float32", **runtime)(photo(0), -1), together[together.labels == label]
+        alone, own = (
+            dpm.Detector([mixture], precision="float32", **runtime)(photo(0), -1),
+            together[together.labels == label],
+        )
         assert_same(own, alone)
         torch.testing.assert_close(own.parts[:, : mixture.part_count], alone.parts)
         assert own.parts[:, mixture.part_count :].isnan().all()
@@ -161,8 +168,10 @@ class Launches(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
         name = function.overloadpacket.__name__
-        masks = name.startswith("index") and isinstance(arguments[1], list) and any(
-            each is not None and each.dtype == torch.bool for each in arguments[1]
+        masks = (
+            name.startswith("index")
+            and isinstance(arguments[1], list)
+            and any(each is not None and each.dtype == torch.bool for each in arguments[1])
         )
         if not self.paused and not function.is_view:
             self.counts["launches"] += 1

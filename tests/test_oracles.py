@@ -27,7 +27,10 @@ def literal_hog(image, size):
     histogram = np.zeros((rows + 2, columns + 2, 18))
     for y, x in product(range(1, rows * size - 1), range(1, columns * size - 1)):
         j, i = min(y, height - 2), min(x, width - 2)
-        dx, dy = max(zip(image[j, i + 1] - image[j, i - 1], image[j + 1, i] - image[j - 1, i]), key=lambda g: g[0] ** 2 + g[1] ** 2)
+        dx, dy = max(
+            zip(image[j, i + 1] - image[j, i - 1], image[j + 1, i] - image[j - 1, i]),
+            key=lambda g: g[0] ** 2 + g[1] ** 2,
+        )
         along = np.cos(angles).round(4) * dx + np.sin(angles).round(4) * dy
         best = np.abs(along).argmax()
         for row, column in product(range(rows + 2), range(columns + 2)):
@@ -60,7 +63,11 @@ def literal_scores(mixture, template, root_level, part_level, octave):
     def response(level, weights):
         padded = np.pad(level, [(side + 1,) * 2 for side in pad] + [(0, 0)])
         padded[..., 31] = 1 - np.pad(np.ones(level.shape[:2]), [(side + 1,) * 2 for side in pad])
-        return np.einsum("yxcij,ijc->yx", np.lib.stride_tricks.sliding_window_view(padded, weights.shape[:2], (0, 1)), weights.numpy())
+        return np.einsum(
+            "yxcij,ijc->yx",
+            np.lib.stride_tricks.sliding_window_view(padded, weights.shape[:2], (0, 1)),
+            weights.numpy(),
+        )
 
     parts = [response(part_level, weights) for weights in template.parts]
     smallest = np.min([each.size for each in mixture.templates] + [template.parts.shape[1:3]], 0)
@@ -83,7 +90,9 @@ def literal_scores(mixture, template, root_level, part_level, octave):
 
 
 @pytest.mark.parametrize("runtime", FAST)
-@pytest.mark.parametrize(("sizes", "parts", "side"), [(((4, 7), (8, 5)), 2, 6), (((2, 13),), 2, 3), (((7, 3), (1, 1)), 0, 2)])
+@pytest.mark.parametrize(
+    ("sizes", "parts", "side"), [(((4, 7), (8, 5)), 2, 6), (((2, 13),), 2, 3), (((7, 3), (1, 1)), 0, 2)]
+)
 def test_scores_and_placements(runtime, sizes, parts, side):
     ops, mixture = dpm_kernels.select(**runtime), random_mixture(1, sizes=sizes, parts=parts, side=side)
     scorer = Scorer([mixture], ops, 1)
@@ -113,7 +122,9 @@ def test_suppression(runtime, limits):
     kept = []
     for row, own in enumerate(pixels):
         rivals = [pixels[other] for other in kept if (other < 25) == (row < 25)]
-        if own and not any(len(own & each) > limits[0] * len(own) or len(own & each) > limits[1] * len(own | each) for each in rivals):
+        if own and not any(
+            len(own & each) > limits[0] * len(own) or len(own & each) > limits[1] * len(own | each) for each in rivals
+        ):
             kept.append(row)
     arguments = torch.tensor(boxes).float(), torch.tensor([0, 25, 60]), torch.tensor([limits] * 2)
     owners = ops.suppress(*(each.to(ops.device) for each in arguments)).tolist()

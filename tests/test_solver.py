@@ -34,7 +34,14 @@ def test_reaches_the_objective_of_an_independent_solver(runtime, seed):
 
     bounds = [(bound, None) for bound in lower[:USED]] * 2 + [(0, None)] * GROUPS
     start = np.r_[np.full(2 * USED, 0.01), np.full(GROUPS, 2.0)]
-    reference = minimize(objective, start, method="SLSQP", bounds=bounds, constraints={"type": "ineq", "fun": margins}, options={"maxiter": 500})
+    reference = minimize(
+        objective,
+        start,
+        method="SLSQP",
+        bounds=bounds,
+        constraints={"type": "ineq", "fun": margins},
+        options={"maxiter": 500},
+    )
     assert reference.success
 
     def tensor(values):

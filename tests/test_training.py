@@ -61,7 +61,10 @@ def test_calibration_and_the_default_threshold(tmp_path):
 def test_the_release5_recipe(scenes):
     settings = CART.using(recipe="release5")
     assert (settings.recipe.C, settings.mining.max_overlap, settings.recipe.stages["parts"].rounds) == (0.001, None, 10)
-    stages = {name: replace(stage, rounds=2, relabelings=min(stage.relabelings, 2)) for name, stage in settings.recipe.stages.items()}
+    stages = {
+        name: replace(stage, rounds=2, relabelings=min(stage.relabelings, 2))
+        for name, stage in settings.recipe.stages.items()
+    }
     detector = dpm.train(scenes, settings, recipe=replace(settings.recipe, stages=stages, C=0.01), solver=dpm.Solver())
     assert len(detector.mixtures[0].components) == 6
     assert dpm.evaluate(detector, scenes).map > 0.6
@@ -81,7 +84,9 @@ def train_until_killed(scenes, out, rounds):
 
 @pytest.mark.parametrize("rounds", [1, 4])
 def test_a_killed_run_resumes_to_the_same_model(weights, scenes, tmp_path, caplog, rounds):
-    process = multiprocessing.get_context("fork").Process(target=train_until_killed, args=(scenes, str(tmp_path), rounds))
+    process = multiprocessing.get_context("fork").Process(
+        target=train_until_killed, args=(scenes, str(tmp_path), rounds)
+    )
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
@@ -115,7 +120,10 @@ def test_a_stale_checkpoint_is_never_used(tmp_path, caplog, change):
         Image.fromarray(photo(9)).save(scenes / "JPEGImages/0003.jpg")
     with caplog.at_level(logging.INFO):
         stop_at("mixture")
-    assert ("resuming" in caplog.text, "Ignoring checkpoints" in caplog.text) == (change == "nothing", change != "nothing")
+    assert ("resuming" in caplog.text, "Ignoring checkpoints" in caplog.text) == (
+        change == "nothing",
+        change != "nothing",
+    )
 
 
 def test_five_boxes_and_none(scenes, caplog):
@@ -132,7 +140,9 @@ def test_five_boxes_and_none(scenes, caplog):
 
 def test_the_cache_keeps_within_its_bytes(scenes, monkeypatch):
     sizes, original = [], trainer.solve
-    monkeypatch.setattr(trainer, "solve", lambda problem, *rest: sizes.append(problem.examples.nbytes) or original(problem, *rest))
+    monkeypatch.setattr(
+        trainer, "solve", lambda problem, *rest: sizes.append(problem.examples.nbytes) or original(problem, *rest)
+    )
     detector = dpm.train(scenes, CART, mining=replace(CART.mining, cache_memory="8MB"))
     assert 7 << 20 < max(sizes) <= 8 << 20
     assert dpm.evaluate(detector, scenes).map > 0.8
@@ -147,7 +157,9 @@ def marks(folder, width, height, count, seed, image_size=(200, 160)):
         image = Image.fromarray(random.integers(140, 255, (10, 12, 3), np.uint8)).resize(image_size)
         x, y = random.integers(0, np.subtract(image_size, (width, height)) + 1)
         for right, top, bottom in ((0.3, 0, 1), (1, 0, 0.2), (0.8, 0.4, 0.6)):
-            ImageDraw.Draw(image).rectangle([x, y + top * height, x + right * width - 1, y + bottom * height - 1], "black")
+            ImageDraw.Draw(image).rectangle(
+                [x, y + top * height, x + right * width - 1, y + bottom * height - 1], "black"
+            )
         image.save(folder / f"{seed}-{index}.png")
         samples.append(dpm.Sample(folder / f"{seed}-{index}.png", [[x, y, x + width, y + height]], ["mark"]))
     return dpm.Dataset(samples)

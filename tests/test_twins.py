@@ -34,7 +34,9 @@ def test_twins_with_narrow_vectors(tmp_path):
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         pytest.skip("the other tests already use 8 lanes here")
     test = f"{__file__}::test_twins_match_their_definitions[5-numba]"
-    subprocess.run([sys.executable, "-m", "pytest", "-q", test], env=os.environ | narrow, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", test], env=os.environ | narrow, check=True, capture_output=True
+    )
 
 
 def test_the_default_is_tuned_and_torch_forces_the_definitions():
@@ -71,5 +73,15 @@ def test_every_triton_kernel_compiles_for_sm80_and_sm90():
     script = Path(__file__).with_name("compile_triton.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    kernels = ["_resize", "_gradients", "_histograms", "_normalise", "_transform", "_sum_filters", "_suppress", "_dot_rows", "_sum_rows"]
+    kernels = [
+        "_resize",
+        "_gradients",
+        "_histograms",
+        "_normalise",
+        "_transform",
+        "_sum_filters",
+        "_suppress",
+        "_dot_rows",
+        "_sum_rows",
+    ]
     assert set(result.stdout.splitlines()) == {f"{kernel} sm_{arch}" for kernel in kernels for arch in (80, 90)}

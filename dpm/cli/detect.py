@@ -1,6 +1,6 @@
 """find objects in a file, a folder or a glob of images.
 
-  dpm detect source=photos classes=[person,car] out=found
+dpm detect source=photos classes=[person,car] out=found
 """
 
 from dataclasses import dataclass
@@ -27,6 +27,14 @@ class Options(ModelOptions):
 
 def run(options: Options, terminal: Terminal) -> None:
     summary = detect_folder(
-        options.detector(), options.source, options.out, threshold=options.threshold, draw=options.draw, export=options.export, progress=terminal.progress
+        options.detector(),
+        options.source,
+        options.out,
+        threshold=options.threshold,
+        draw=options.draw,
+        export=options.export,
+        progress=terminal.progress,
     )
-    terminal.say(f"Found {summary.objects} objects in {summary.images} images; wrote {Path(options.out) / 'detections.json'}")
+    terminal.say(
+        f"Found {summary.objects} objects in {summary.images} images; wrote {Path(options.out) / 'detections.json'}"
+    )

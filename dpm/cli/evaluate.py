@@ -1,6 +1,6 @@
 """score a detector, or saved detections, by average precision.
 
-  dpm evaluate data=VOC2007 split=test weights=vehicles/model.safetensors
+dpm evaluate data=VOC2007 split=test weights=vehicles/model.safetensors
 """
 
 from dataclasses import dataclass
@@ -33,20 +33,36 @@ def run(options: Options, terminal: Terminal) -> None:
     require(not (options.weights and options.detections), "give weights= or detections=, not both")
     model, out = options.detections or options.detector(), Path(options.out).expanduser()
     check_writable(out)
-    result = evaluate(model, options.data, classes=options.classes, metric=options.metric, progress=terminal.progress, **subset(options, Reading))
+    result = evaluate(
+        model,
+        options.data,
+        classes=options.classes,
+        metric=options.metric,
+        progress=terminal.progress,
+        **subset(options, Reading),
+    )
     rows = [(name, result.objects[name], f"{100 * ap:.1f}") for name, ap in result.ap.items()]
     rows.append(("mean", sum(result.objects.values()), f"{100 * result.map:.1f}"))
     headings = ("class", "objects", f"{result.title}, %")
     terminal.table(headings, rows)
 
-    results, source = (out / f"results-{result.metric}").resolve(), Path(options.detections or "").expanduser().resolve()
-    if not (options.detections and (results.is_relative_to(source) or source.parent == results)):  # never over the input
+    results, source = (
+        (out / f"results-{result.metric}").resolve(),
+        Path(options.detections or "").expanduser().resolve(),
+    )
+    if not (
+        options.detections and (results.is_relative_to(source) or source.parent == results)
+    ):  # never over the input
         _write_results(results, result)
     width = max(len(name) for name, _, _ in rows) + 2
-    write_text(out / "table.txt", "".join(f"{name:{width}}{objects:>8}  {ap:>5}\n" for name, objects, ap in [headings, *rows]))
+    write_text(
+        out / "table.txt", "".join(f"{name:{width}}{objects:>8}  {ap:>5}\n" for name, objects, ap in [headings, *rows])
+    )
     curves = {f"{name} {100 * result.ap[name]:.1f}": curve for name, curve in result.curves.items()}
     subject = next(iter(result.ap)) if len(curves) == 1 else "mean"
-    save_figure(precision_figure(curves, f"{result.title}: {subject} {100 * result.map:.1f}%"), out / "precision-recall.png")
+    save_figure(
+        precision_figure(curves, f"{result.title}: {subject} {100 * result.map:.1f}%"), out / "precision-recall.png"
+    )
     write_json(out / "metrics.json", result.to_dict())
     terminal.say(f"Scored {len(result.dataset)} images of split {result.dataset.split or 'all'}; wrote {out}")
 

@@ -1,6 +1,6 @@
 """check a data set, and draw some of its labels.
 
-  dpm inspect data=my-photos
+dpm inspect data=my-photos
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,13 @@ def run(options: Options, terminal: Terminal) -> None:
     out = Path(options.out).expanduser()
     summary = inspect(options.data, out, progress=terminal.progress, **subset(options, Reading))
     rows = [
-        (name, own["images"], own["boxes"], own["ignored"], *(" / ".join(f"{value:.0f}" for value in own[side]) for side in ("width", "height")))
+        (
+            name,
+            own["images"],
+            own["boxes"],
+            own["ignored"],
+            *(" / ".join(f"{value:.0f}" for value in own[side]) for side in ("width", "height")),
+        )
         for name, own in summary["classes"].items()
     ]
     terminal.table(("class", "images", "boxes", "ignored", "width: least / median / most", "height"), rows)

@@ -62,7 +62,9 @@ def _check_known(key: str, kind: type, command: str) -> None:
     groups = [name for name in known if (files("dpm_configs") / name).is_dir()]
     if key.lstrip("+~") not in known and not any(key.lstrip("+~").startswith(f"{name}.stages.") for name in groups):
         close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
-        raise InputError(f"dpm {command} has no option {key!r}; " + (f"did you mean {close[0]}?" if close else "see --help"))
+        raise InputError(
+            f"dpm {command} has no option {key!r}; " + (f"did you mean {close[0]}?" if close else "see --help")
+        )
 
 
 def _compose(kind: type, command: str, overrides: list[str]) -> Any:
@@ -82,7 +84,9 @@ def _compose(kind: type, command: str, overrides: list[str]) -> Any:
         with initialize_config_module("dpm_configs", version_base="1.3"):
             return OmegaConf.to_object(compose(command if has_config else f"{command}_settings", overrides))
     except MissingConfigException as error:
-        raise InputError(f"there is no {str(error.missing_cfg_file).replace('/', '=')}; choose from {listing(error.options or [])}") from error
+        raise InputError(
+            f"there is no {str(error.missing_cfg_file).replace('/', '=')}; choose from {listing(error.options or [])}"
+        ) from error
     except (HydraException, OmegaConfBaseException) as error:
         lines = [str(each).splitlines()[0] for each in (error, error.__cause__) if each and str(each)]
         raise InputError(": ".join(dict.fromkeys(lines)) + f" (in {' '.join(overrides)})" * (len(lines) < 2)) from error
@@ -113,8 +117,21 @@ def describe(kind: type, heading: str) -> str:
         if group.is_dir():
             lines.append(f"\n  {name}={'|'.join(sorted(each.name.removesuffix('.yaml') for each in group.iterdir()))}")
             continue
-        default = "" if field.default in (None, MISSING) else str(field.default).lower() if field.type is bool else field.default
-        lines.append(textwrap.fill(_meanings(owner)[field.name], 110, initial_indent=f"  {f'{name}={default}':34}  ", subsequent_indent=" " * 38))
+        default = (
+            ""
+            if field.default in (None, MISSING)
+            else str(field.default).lower()
+            if field.type is bool
+            else field.default
+        )
+        lines.append(
+            textwrap.fill(
+                _meanings(owner)[field.name],
+                110,
+                initial_indent=f"  {f'{name}={default}':34}  ",
+                subsequent_indent=" " * 38,
+            )
+        )
     return "\n".join(lines)
 
 

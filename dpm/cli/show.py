@@ -1,6 +1,6 @@
 """draw each class's filters, and explain a detection.
 
-  dpm show weights=vehicles/model.safetensors source=street.jpg
+dpm show weights=vehicles/model.safetensors source=street.jpg
 """
 
 from dataclasses import dataclass

@@ -29,7 +29,8 @@ class Terminal(logging.Handler):
         super().__init__(logging.INFO)
         self.problems = 0
         self._out, self._errors = (
-            Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True) for stderr in (False, True)
+            Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+            for stderr in (False, True)
         )
         self._handlers: list[logging.Handler] = [self]
         self._bar = Progress(
@@ -72,7 +73,10 @@ class Terminal(logging.Handler):
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         self._bar.live.stop()
-        columns = (Column(heading, justify="right" if index else "left", overflow="fold") for index, heading in enumerate(headings))
+        columns = (
+            Column(heading, justify="right" if index else "left", overflow="fold")
+            for index, heading in enumerate(headings)
+        )
         table = Table(*columns, box=None)
         for row in rows:
             table.add_row(*(_plain(str(cell)) for cell in row))
@@ -83,7 +87,11 @@ class Terminal(logging.Handler):
         if total != self._total:
             self._total, self._origin = total, (now, done)
         elapsed, advanced = now - self._origin[0], done - self._origin[1]
-        left = f"{timedelta(seconds=round(elapsed * (total - done) / advanced))} left  " if advanced > 0 and elapsed > 2 else ""
+        left = (
+            f"{timedelta(seconds=round(elapsed * (total - done) / advanced))} left  "
+            if advanced > 0 and elapsed > 2
+            else ""
+        )
         self._bar.update(self._task, description=left + _plain(description), completed=done, total=total, visible=True)
         if self._bar.disable and now - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = now

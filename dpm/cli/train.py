@@ -1,6 +1,6 @@
 """learn a detector from labelled images.
 
-  dpm train data=VOC2007 classes=[bicycle,car] out=vehicles
+dpm train data=VOC2007 classes=[bicycle,car] out=vehicles
 """
 
 from dataclasses import dataclass

@@ -26,7 +26,10 @@ def _is_coco(path: Path) -> bool:
     if not 0 < path.stat().st_size <= MAX_JSON_BYTES:
         return path.stat().st_size > 0
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        return text.find(OWN_DESCRIPTION.encode(), 0, 200) < 0 and min(text.find(b'"images"'), text.rfind(b'"annotations"')) >= 0
+        return (
+            text.find(OWN_DESCRIPTION.encode(), 0, 200) < 0
+            and min(text.find(b'"images"'), text.rfind(b'"annotations"')) >= 0
+        )
 
 
 def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | None, list[Path]]:
@@ -61,7 +64,9 @@ def _read_file(document: Any, path: Path, tree: Tree, collector: Collector) -> l
     for number, entry in enumerate(document["annotations"], 1):
         where = f"annotation {entry.get('id', f'number {number}')}"
         try:
-            require(_key(entry.get("image_id")) in images, f"has image_id {entry.get('image_id')!r}, which no image has")
+            require(
+                _key(entry.get("image_id")) in images, f"has image_id {entry.get('image_id')!r}, which no image has"
+            )
             if image := images[_key(entry["image_id"])]:
                 image.labels.append(_label(entry, names, f"{where} of {image.path.name}"))
         except InputError as error:

@@ -34,12 +34,16 @@ class Reading:
         require(self.orientation in ORIENTATIONS, f"orientation must be one of {listing(ORIENTATIONS)}")
 
 
-def read_dataset(data: StrPath, split: str | None = None, *, format: str | None = None, orientation: str = "auto") -> Dataset:
+def read_dataset(
+    data: StrPath, split: str | None = None, *, format: str | None = None, orientation: str = "auto"
+) -> Dataset:
     """The labelled images of one split, or all of them, from VOC, COCO or YOLO files."""
     return read_for(data, Reading(split=split, format=format, orientation=orientation), ())
 
 
-def read_for(data: StrPath, reading: Reading, preferred: Sequence[str], margin: Sequence[float] | None = None) -> Dataset:
+def read_for(
+    data: StrPath, reading: Reading, preferred: Sequence[str], margin: Sequence[float] | None = None
+) -> Dataset:
     """Without a split, read the first of `preferred`. With a `margin`, a folder without labels is read as crops."""
     path = Path(data).expanduser()
     require(path.exists(), f"{data}: no such file or folder")
@@ -47,7 +51,9 @@ def read_for(data: StrPath, reading: Reading, preferred: Sequence[str], margin: 
     if not found and margin is not None and tree.images:
         return _crops(tree, margin)
     require(found, f"{data} has no labels: no VOC XML, COCO JSON, or YOLO data.yaml or classes.txt")
-    require(len(found) == 1, f"{data} has labels in more than one format; choose from {listing(list(found))} with format=")
+    require(
+        len(found) == 1, f"{data} has labels in more than one format; choose from {listing(list(found))} with format="
+    )
     [(name, files)] = found.items()
     reader, collector = _READERS[name], Collector(reading.orientation)
     if path.is_file() and name != "yolo":
@@ -68,7 +74,9 @@ def _survey(path: Path, only: str | None) -> tuple[Tree, dict[str, list[Path]]]:
         tree = Tree(folder.resolve().parent)
         path = path.resolve()
     if path.is_file():
-        require(path.suffix.lower() in _BY_SUFFIX, f"{path} is not a label file: expected .xml, .json, .yaml or classes.txt")
+        require(
+            path.suffix.lower() in _BY_SUFFIX, f"{path} is not a label file: expected .xml, .json, .yaml or classes.txt"
+        )
         return tree, {_BY_SUFFIX[path.suffix.lower()]: [path]}
     found = {name: reader.label_files(tree) for name, reader in _READERS.items() if only in (None, name)}
     if len([files for files in found.values() if files]) > 1 and not yolo.has_labels(tree):
@@ -83,7 +91,9 @@ def _crops(tree: Tree, margin: Sequence[float]) -> Dataset:
     for path in tree.images:
         try:
             width, height = read_header(path).upright_size
-            crops.append(Labelled(path, path, [Label(name, (x, y, width - x, height - y), "the box within the margin")]))
+            crops.append(
+                Labelled(path, path, [Label(name, (x, y, width - x, height - y), "the box within the margin")])
+            )
         except InputError as error:
             collector.problems.append(str(error))
     return collector.dataset(crops, None, CROPS)

@@ -127,9 +127,7 @@ def _from_tensor(image: Tensor, channel_axis: int) -> Tensor:
     return image.expand(-1, -1, 3)
 
 
-def read_ahead(
-    items: Iterable[Item], read: Callable[[Item], Tensor]
-) -> Iterator[tuple[Item, Tensor | InputError]]:
+def read_ahead(items: Iterable[Item], read: Callable[[Item], Tensor]) -> Iterator[tuple[Item, Tensor | InputError]]:
     """Each item with its pixels or its error, in order, while threads decode the next few."""
 
     def attempt(item: Item) -> Tensor | InputError:
@@ -143,7 +141,9 @@ def read_ahead(
     pool = ThreadPoolExecutor(thread_count(), thread_name_prefix="dpm-decode")
     try:
         while True:
-            pending.extend((item, pool.submit(attempt, item)) for item in islice(remaining, max(depth - len(pending), 0)))
+            pending.extend(
+                (item, pool.submit(attempt, item)) for item in islice(remaining, max(depth - len(pending), 0))
+            )
             if not pending:
                 return
             item, future = pending.popleft()

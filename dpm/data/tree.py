@@ -57,7 +57,9 @@ class Tree:
             return None  # a namesake in the other split, not the image
         if len(candidates) > 1:
             candidates = sorted(candidates, key=likeness, reverse=True)
-            require(likeness(candidates[0]) != likeness(candidates[1]), f"could mean {candidates[0]} or {candidates[1]}")
+            require(
+                likeness(candidates[0]) != likeness(candidates[1]), f"could mean {candidates[0]} or {candidates[1]}"
+            )
         return candidates[0] if candidates else None
 
     def named_image(self, name: str, near: Path) -> Path | None:
@@ -95,7 +97,10 @@ def choose_split(
         name = "val" if wanted in ("valid", "validation") and wanted not in splits else wanted
         if name == "trainval" and name not in splits and {"train", "val"} <= set(splits):
             return name, _union([splits["train"], splits["val"]])
-        require(name in splits, f"{where} has no split {wanted}; it has {listing(named, 10)}, and split=all takes every image")
+        require(
+            name in splits,
+            f"{where} has no split {wanted}; it has {listing(named, 10)}, and split=all takes every image",
+        )
         return name, splits[name]
     for name in preferred:
         if name in splits:

@@ -17,7 +17,11 @@ _MAX_YAML_BYTES = 1 << 20
 
 def label_files(tree: Tree) -> list[Path]:
     """The files that name the classes."""
-    configs = [path for path in tree.with_suffix(".yaml", ".yml") if path.stat().st_size <= _MAX_YAML_BYTES and b"names" in path.read_bytes()]
+    configs = [
+        path
+        for path in tree.with_suffix(".yaml", ".yml")
+        if path.stat().st_size <= _MAX_YAML_BYTES and b"names" in path.read_bytes()
+    ]
     configs.sort(key=lambda path: (len(path.parts), path.stem != "data"))
     return configs[:1] or [path for path in tree.files if path.name.lower() in _NAME_LISTS]
 
@@ -103,14 +107,23 @@ def _pair_labels(tree: Tree, images: list[Path], collector: Collector) -> dict[P
     own: dict[Path, Path] = {}
     for image in images:
         parts = image.parent.parts
-        swaps = [(*parts[:at], "labels", *parts[at + 1 :]) for at in reversed(range(len(tree.root.parts) - 1, len(parts))) if at >= 0]
+        swaps = [
+            (*parts[:at], "labels", *parts[at + 1 :])
+            for at in reversed(range(len(tree.root.parts) - 1, len(parts)))
+            if at >= 0
+        ]
         folders = [*(Path(*swap) for swap in swaps), image.parent / "labels", image.parent]
         candidates = (folder / f"{name}.txt" for folder in folders for name in (image.name, image.stem))
         if path := next((path for path in candidates if path in texts), None):
             own[image] = path
     used, stems = {path.parent for path in own.values()}, {path.stem for path in tree.images}
     for path in sorted(texts - set(own.values())):
-        if path.parent in used and "labels" in path.parent.parts and path.stem not in stems and not is_image(Path(path.stem)):
+        if (
+            path.parent in used
+            and "labels" in path.parent.parts
+            and path.stem not in stems
+            and not is_image(Path(path.stem))
+        ):
             collector.problem(path, "has no image")
     return own
 
@@ -124,7 +137,10 @@ def _labels(path: Path, names: dict[str, str], keypoints: bool, collector: Colle
         except ValueError:
             raise InputError(f"{path}: line {number} is not a class number followed by coordinates") from None
         values = values[:4] if keypoints or len(values) == 5 else values  # a fifth is a confidence
-        require(not any(value > _LARGEST_FRACTION for value in values), f"{path}: line {number} is in pixels, where YOLO wants fractions of the image")
+        require(
+            not any(value > _LARGEST_FRACTION for value in values),
+            f"{path}: line {number} is in pixels, where YOLO wants fractions of the image",
+        )
         if f"{label:g}" not in names:
             collector.problem(path, f"line {number} has class {label:g}, which has no name")
         elif len(values) < 4 or len(values) % 2:

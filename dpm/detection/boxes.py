@@ -63,7 +63,9 @@ class BoxFinder:
 
         return self.find(pyramids.sizes, windows, thresholds, shifts)
 
-    def find(self, image_sizes: Ints, windows: Windows, thresholds: Tensor, shifts: Callable[[Tensor], Tensor]) -> Found:
+    def find(
+        self, image_sizes: Ints, windows: Windows, thresholds: Tensor, shifts: Callable[[Tensor], Tensor]
+    ) -> Found:
         """`shifts` places the parts of some rows of `windows`; it is asked only for the few that survive."""
         scorer = self.scorer
         sizes = upload(image_sizes, scorer.ops.device)
@@ -98,7 +100,9 @@ class BoxFinder:
         if not self._any_voting:
             return boxes[kept]
         leader, temperature = owner.clamp(min=0), self._voting[label]
-        votes = (owner >= 0) & (temperature > 0) & (score > self._floors[label]) & (iou(boxes, boxes[leader]) > _VOTER_IOU)
+        votes = (
+            (owner >= 0) & (temperature > 0) & (score > self._floors[label]) & (iou(boxes, boxes[leader]) > _VOTER_IOU)
+        )
         weight = torch.where(votes, ((score - score[leader]) / temperature).exp(), 0)
         weight.index_fill_(0, kept, 1)
         weighted = (F.pad(boxes, (0, 1), value=1) * weight[:, None]).double()

@@ -70,7 +70,12 @@ class Detector:
         self._groups = []
         for labels in by_geometry(self.mixtures):
             alike = [self.mixtures[label] for label in labels]
-            self._groups.append((self._tensor(labels), BoxFinder(Scorer(alike, self._ops, self.options.levels_per_octave, self.options.sizes), alike)))
+            self._groups.append(
+                (
+                    self._tensor(labels),
+                    BoxFinder(Scorer(alike, self._ops, self.options.levels_per_octave, self.options.sizes), alike),
+                )
+            )
         self._calibration = self._tensor([mixture.calibration for mixture in self.mixtures]).float()
         self._scales: dict[int, Scales] = {}  # classes with one cell size share a pyramid
         for scales in (finder.scorer.scales for _, finder in self._groups):
@@ -147,7 +152,9 @@ class Detector:
 
     def _stream(self, images: Iterable[Tensor], threshold: Threshold) -> Iterator[Detections]:
         detect = partial(self._detect, thresholds=self._thresholds(threshold))
-        return chain.from_iterable(in_batches(detect, images, self._working_bytes, min(self._budget, self._ops.best_batch_bytes)))
+        return chain.from_iterable(
+            in_batches(detect, images, self._working_bytes, min(self._budget, self._ops.best_batch_bytes))
+        )
 
     def _working_bytes(self, image: Tensor) -> float:
         return sum(finder.scorer.working_bytes(image.numel() // 3) for _, finder in self._groups)
@@ -167,7 +174,11 @@ class Detector:
 
     def _detect(self, images: Sequence[Tensor], thresholds: Tensor) -> list[Detections]:
         tiled = self._working_bytes(images[0]) > self._budget  # such an image is alone in its batch
-        built = {} if tiled else {size: pyramid.build(images, each, self._ops, self._dtype) for size, each in self._scales.items()}
+        built = (
+            {}
+            if tiled
+            else {size: pyramid.build(images, each, self._ops, self._dtype) for size, each in self._scales.items()}
+        )
         most_parts, pieces = max(finder.scorer.part_count for _, finder in self._groups), []
         for labels, finder in self._groups:
             scorer, size = finder.scorer, np.array([images[0].shape[:2]])

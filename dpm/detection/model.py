@@ -31,11 +31,18 @@ class Template:
     def __post_init__(self) -> None:
         count, side = self.parts.shape[:2]
         shapes = (self.root.shape[2:], self.parts.shape[2:], self.anchors.shape, self.springs.shape, self.bias.shape)
-        require(shapes == ((CHANNELS,), (side, CHANNELS), (count, 2), (count, 2, 2), (2,)), "a template's shapes disagree")
-        require(min(self.size) > 0 and max(self.size) <= MAX_ROOT_SIDE, f"a root's sides must be 1 to {MAX_ROOT_SIDE} cells")
+        require(
+            shapes == ((CHANNELS,), (side, CHANNELS), (count, 2), (count, 2, 2), (2,)), "a template's shapes disagree"
+        )
+        require(
+            min(self.size) > 0 and max(self.size) <= MAX_ROOT_SIDE, f"a root's sides must be 1 to {MAX_ROOT_SIDE} cells"
+        )
         require(0 < side <= BLOCK, f"a part's side must be 1 to {BLOCK} cells")
         anchors = self.anchors.numpy()
-        require(((anchors >= 0) & (anchors + side <= [2 * n for n in self.size])).all(), "a part's anchor is outside its root")
+        require(
+            ((anchors >= 0) & (anchors + side <= [2 * n for n in self.size])).all(),
+            "a part's anchor is outside its root",
+        )
 
     @property
     def size(self) -> tuple[int, int]:
@@ -85,8 +92,19 @@ class Mixture:
         require(len({template.parts.shape for template in self.templates}) == 1, "templates differ in their parts")
         divisor = 2**self.finer_octaves
         whole = isinstance(self.cell_size, int) and self.cell_size % divisor == 0
-        require(whole and 2 * divisor <= self.cell_size <= 64, f"cell_size must be a multiple of {divisor}, from {2 * divisor} to 64")
-        numbers = (*self.margin, self.max_covered, self.max_iou, self.voting, self.threshold, self.floor, *self.calibration)
+        require(
+            whole and 2 * divisor <= self.cell_size <= 64,
+            f"cell_size must be a multiple of {divisor}, from {2 * divisor} to 64",
+        )
+        numbers = (
+            *self.margin,
+            self.max_covered,
+            self.max_iou,
+            self.voting,
+            self.threshold,
+            self.floor,
+            *self.calibration,
+        )
         require(len(numbers) == 9 and all(map(math.isfinite, numbers)), "a class's settings must be finite")
         if self.box_predictor is not None:
             shape = (len(self.templates) * (1 + self.mirror), 2 * self.part_count + 3, 4)

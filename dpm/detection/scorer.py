@@ -80,7 +80,9 @@ def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:
 class Scorer:
     """Scores, in one pass, classes that have the same cell size and octaves."""
 
-    def __init__(self, mixtures: Sequence[Mixture], ops: Ops, levels_per_octave: int, sizes: SizeRange = ANY_SIZE) -> None:
+    def __init__(
+        self, mixtures: Sequence[Mixture], ops: Ops, levels_per_octave: int, sizes: SizeRange = ANY_SIZE
+    ) -> None:
         """Only the steps at which a window's longer side is about within `sizes` are searched."""
         self.mixtures, self.ops = mixtures, ops
         self.first_step = -levels_per_octave * mixtures[0].extra_octave
@@ -103,7 +105,10 @@ class Scorer:
         self.root_size = column([own.size for _, _, own in owners])
         self.margin = column([mixture.margin for _, mixture, _ in owners]).float()
         self._part_size = column([own.part_size for _, _, own in owners])
-        counts, slot = column([len(own.parts) for _, _, own in owners]), torch.arange(self.part_count, device=ops.device)
+        counts, slot = (
+            column([len(own.parts) for _, _, own in owners]),
+            torch.arange(self.part_count, device=ops.device),
+        )
         self._parts = torch.where(slot < counts[:, None], (counts.cumsum(0) - counts)[:, None] + slot, -1)
 
     def working_bytes(self, pixels: int) -> float:
@@ -163,8 +168,12 @@ class Scorer:
         if layer is None:
             return anchor
         part = self._parts[windows.component].clamp(min=0)
-        columns = (each.flatten(0, 1).split(_PARTS_AT_ONCE) for each in (part, windows.level[:, 1:].expand_as(part), anchor))
-        return torch.cat([self.ops.best_shifts(pyramids.features, layer, *some) for some in zip(*columns)]).view_as(anchor)
+        columns = (
+            each.flatten(0, 1).split(_PARTS_AT_ONCE) for each in (part, windows.level[:, 1:].expand_as(part), anchor)
+        )
+        return torch.cat([self.ops.best_shifts(pyramids.features, layer, *some) for some in zip(*columns)]).view_as(
+            anchor
+        )
 
     def cell_pixels(self, step: Tensor) -> Tensor:
         return (self.scales.cell_size * torch.exp2(step.double() / self.scales.levels_per_octave)).float()

@@ -80,6 +80,8 @@ def unpack(classes: Sequence[Mapping[str, Any]], tensors: Mapping[str, Tensor]) 
             name: tuple(stored[name]) if isinstance(stored[name], list) else stored[name] for name in _SETTINGS
         }
         predictor = f"{label}.box_predictor"
-        return Mixture(templates=templates, box_predictor=tensor(predictor) if predictor in tensors else None, **settings)
+        return Mixture(
+            templates=templates, box_predictor=tensor(predictor) if predictor in tensors else None, **settings
+        )
 
     return [mixture(label, stored) for label, stored in enumerate(classes)]

@@ -38,7 +38,9 @@ class _Tile(NamedTuple):
     """The cells of the first and last window. At the image's edges they lie beyond any padding."""
 
 
-def windows_by_tiles(scorer: Scorer, image: Tensor, thresholds: Tensor, dtype: torch.dtype, budget: float) -> tuple[Windows, Tensor]:
+def windows_by_tiles(
+    scorer: Scorer, image: Tensor, thresholds: Tensor, dtype: torch.dtype, budget: float
+) -> tuple[Windows, Tensor]:
     """What `Scorer.above` gives for the whole image, and the shifts of those windows' parts."""
     halo = _HALO_AFTER + max(max(template.size) for mixture in scorer.mixtures for template in mixture.templates)
     # One step of a pyramid is this share of the whole, and its pixels come on top.
@@ -83,7 +85,9 @@ def _spans(cells: int, side: int) -> list[tuple[int, int]]:
     return [(start, stop - 1) for start, stop in zip(edges, edges[1:])]  # noqa: RUF007
 
 
-def _score(scorer: Scorer, tiles: list[_Tile], halo: int, thresholds: Tensor, dtype: torch.dtype) -> tuple[Windows, Tensor]:
+def _score(
+    scorer: Scorer, tiles: list[_Tile], halo: int, thresholds: Tensor, dtype: torch.dtype
+) -> tuple[Windows, Tensor]:
     """Each tile poses as an image with only its own levels."""
     scales, ops = scorer.scales, scorer.ops
     step, first, last = (np.array([tile[field] for tile in tiles]) for field in (0, 2, 3))
@@ -97,7 +101,9 @@ def _score(scorer: Scorer, tiles: list[_Tile], halo: int, thresholds: Tensor, dt
             crops.append(raster.crop(origin[index] * pixels, np.minimum((tile.last + halo) * pixels, raster.size)))
             cell_sizes.append(cell_size)
     pyramids = ImagePyramids(scales, np.zeros_like(origin), lookup, hog_of(crops, np.array(cell_sizes), ops, dtype))
-    windows = scorer.above(scorer.within(pyramids, np.arange(len(tiles)), step, first - origin, last - origin)[0], thresholds)
+    windows = scorer.above(
+        scorer.within(pyramids, np.arange(len(tiles)), step, first - origin, last - origin)[0], thresholds
+    )
     shifts = scorer.part_shifts(pyramids, windows)
     cell = windows.cell + upload(origin, ops.device)[windows.image]
     return windows._replace(image=torch.zeros_like(windows.image), cell=cell), shifts

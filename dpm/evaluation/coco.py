@@ -10,10 +10,25 @@ import numpy as np
 from dpm.data.dataset import Floats, Sample
 from dpm.evaluation.precision import Guesses
 
-_SUMMARY = ("map", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large")
+_SUMMARY = (
+    "map",
+    "ap50",
+    "ap75",
+    "ap_small",
+    "ap_medium",
+    "ap_large",
+    "ar1",
+    "ar10",
+    "ar100",
+    "ar_small",
+    "ar_medium",
+    "ar_large",
+)
 
 
-def coco_precision(guesses: Mapping[str, Guesses], samples: Sequence[Sample]) -> tuple[dict[str, Floats], dict[str, float | None]]:
+def coco_precision(
+    guesses: Mapping[str, Guesses], samples: Sequence[Sample]
+) -> tuple[dict[str, Floats], dict[str, float | None]]:
     """Each class's precision at 101 recalls, averaged over IoUs from 0.5 to 0.95; and the standard summary.
 
     pycocotools can ignore only crowds, so a difficult box is given to it as one.
@@ -34,7 +49,9 @@ def coco_precision(guesses: Mapping[str, Guesses], samples: Sequence[Sample]) ->
         return coco
 
     truth = [
-        _entry(image, category[label], sample.boxes[row].tolist(), np.nan if sample.areas is None else sample.areas[row])
+        _entry(
+            image, category[label], sample.boxes[row].tolist(), np.nan if sample.areas is None else sample.areas[row]
+        )
         | {"iscrowd": int(ignored)}
         for image, sample in enumerate(samples)
         for row, (label, ignored) in enumerate(zip(sample.labels, sample.ignored))
@@ -57,4 +74,9 @@ def coco_precision(guesses: Mapping[str, Guesses], samples: Sequence[Sample]) ->
 
 def _entry(image: int, label: int, box: Sequence[float], area: float = np.nan) -> dict[str, Any]:
     width, height = box[2] - box[0], box[3] - box[1]
-    return {"image_id": image, "category_id": label, "bbox": [*box[:2], width, height], "area": width * height if np.isnan(area) else area}
+    return {
+        "image_id": image,
+        "category_id": label,
+        "bbox": [*box[:2], width, height],
+        "area": width * height if np.isnan(area) else area,
+    }

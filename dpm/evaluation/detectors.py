@@ -79,10 +79,14 @@ def evaluate(
         ap = {name: float(values.mean()) for name, values in precision.items()}
         curves = {name: (np.linspace(0, 1, len(values)), values) for name, values in precision.items()}
     else:
-        matched = {name: match(guesses[name], truth) for name, truth in truth_of(dataset.samples, list(guesses)).items()}
+        matched = {
+            name: match(guesses[name], truth) for name, truth in truth_of(dataset.samples, list(guesses)).items()
+        }
         ap = {name: curve.eleven_point() if metric == "voc07" else curve.area() for name, curve in matched.items()}
         curves = {name: (curve.recall, curve.precision) for name, curve in matched.items()}
-    return Evaluation(metric, fmean(ap.values()), ap, {name: counts[name] for name in ap}, curves, summary, guesses, dataset)
+    return Evaluation(
+        metric, fmean(ap.values()), ap, {name: counts[name] for name in ap}, curves, summary, guesses, dataset
+    )
 
 
 def scorable(known: Sequence[str], wanted: Iterable[str] | None, dataset: Dataset) -> dict[str, str]:
@@ -103,7 +107,9 @@ def detect_all(detector: Detector, dataset: Dataset, progress: Progress) -> tupl
     found = detector.stream_files(dataset.samples, lambda sample: sample.path, detector.floors)
     for image, (sample, _, own) in enumerate(found):
         readable.append(sample)
-        rows.append(torch.column_stack([torch.full_like(own.scores, image), own.labels, own.scores, own.boxes]).cpu().numpy())
+        rows.append(
+            torch.column_stack([torch.full_like(own.scores, image), own.labels, own.scores, own.boxes]).cpu().numpy()
+        )
         progress("Detecting", image + 1, len(dataset))
     require(readable, "no image of the data set could be read")
     table = np.concatenate(rows).astype(np.float64)

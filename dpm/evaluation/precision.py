@@ -34,7 +34,9 @@ class Guesses(NamedTuple):
 def truth_of(samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Truth]:
     labels = np.array([label for sample in samples for label in sample.labels], object)
     image = np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples])
-    columns = [np.concatenate([getattr(sample, name) for sample in samples]) for name in ("boxes", "difficult", "crowd")]
+    columns = [
+        np.concatenate([getattr(sample, name) for sample in samples]) for name in ("boxes", "difficult", "crowd")
+    ]
     return {name: Truth(*(column[labels == name] for column in (image, *columns))) for name in names}
 
 

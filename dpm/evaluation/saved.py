@@ -60,7 +60,9 @@ def write_coco(path: StrPath, results: Iterable[ImageResult], classes: Sequence[
     categories = [{"id": index, "name": name} for index, name in enumerate(classes, 1)]
     count = 0
     with replacing(path) as temporary, temporary.open("w") as file, TemporaryFile("w+", dir=temporary.parent) as later:
-        file.write(f'{{"info": {{"description": "{OWN_DESCRIPTION}"}},\n"categories": {json.dumps(categories)},\n"images": [')
+        file.write(
+            f'{{"info": {{"description": "{OWN_DESCRIPTION}"}},\n"categories": {json.dumps(categories)},\n"images": ['
+        )
         for image, result in enumerate(results, 1):
             entry = {"id": image, "file_name": result.file_name, "width": result.width, "height": result.height}
             file.write(f"{',' * (image > 1)}\n{json.dumps(entry)}")
@@ -120,7 +122,9 @@ def _read_coco(path: Path) -> _Rows:
         rows: dict[str, list[tuple[float, ...]]] = {name: [] for name in label.values()}
         for each in document["annotations"]:
             x, y, width, height = map(float, each["bbox"])
-            rows[label[str(each["category_id"])]].append((image[str(each["image_id"])], float(each["score"]), x, y, x + width, y + height))
+            rows[label[str(each["category_id"])]].append(
+                (image[str(each["image_id"])], float(each["score"]), x, y, x + width, y + height)
+            )
         return [str(entry["file_name"]) for entry in document["images"]], rows
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -172,13 +176,17 @@ class _ImageIndex:
         claims: dict[int, list[tuple[tuple[int, bool], int]]] = defaultdict(list)
         for position, name in enumerate(names):
             quality, matches = self._matches(name)
-            require(len(matches) < 2, f"{source}: {name} could be any of {listing([self._paths[i] for i in matches], 2)}")
+            require(
+                len(matches) < 2, f"{source}: {name} could be any of {listing([self._paths[i] for i in matches], 2)}"
+            )
             for index in matches:
                 claims[index].append((quality, position))
         found = [-1] * len(names)
         for index, own in claims.items():
             best = [position for quality, position in own if quality == max(own)[0]]
-            require(len(best) == 1, f"{source}: {listing([names[i] for i in best], 2)} could each be {self._paths[index]}")
+            require(
+                len(best) == 1, f"{source}: {listing([names[i] for i in best], 2)} could each be {self._paths[index]}"
+            )
             found[best[0]] = index
         return found
 

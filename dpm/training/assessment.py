@@ -22,7 +22,11 @@ _CURVE_POINTS = 200
 
 
 def assess(
-    courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages, settings: TrainSettings
+    courses: Sequence[Course],
+    mixtures: Sequence[Mixture],
+    held_out: Ints,
+    images: TrainingImages,
+    settings: TrainSettings,
 ) -> None:
     """Choose each class's suppression, confidence and default threshold."""
     rules = RULES if settings.recipe.adapt else [RELEASE5_RULE]
@@ -34,18 +38,29 @@ def assess(
         course.fitted = {"max_covered": rule[0], "max_iou": rule[1]}
         if calibration := calibrate(curve):
             # Shown by default: what is more likely right than wrong.
-            course.fitted |= {"calibration": calibration, "threshold": max(-calibration[1] / calibration[0], mixture.floor)}
+            course.fitted |= {
+                "calibration": calibration,
+                "threshold": max(-calibration[1] / calibration[0], mixture.floor),
+            }
         else:
             report.note("The held-out detections were too poor to calibrate on, so the confidence is a fixed sigmoid.")
         log.info(
             "%s: AP %.3f on %d held-out boxes; threshold %.2f; suppression above %g covered or %g IoU",
             course.name, curve.area(), curve.objects, course.fitted.get("threshold", mixture.threshold), *rule,
         )  # fmt: skip
-        log.debug("%s: AP by rule %s", course.name, {rule: round(match(each, truth).area(), 4) for rule, each in by_rule.items()})
+        log.debug(
+            "%s: AP by rule %s",
+            course.name,
+            {rule: round(match(each, truth).area(), 4) for rule, each in by_rule.items()},
+        )
 
         report.detections = np.column_stack([guesses.image, guesses.score, guesses.box]).round(4).tolist()
         points = np.flatnonzero(curve.hit)[:: max(int(curve.hit.sum()) // _CURVE_POINTS, 1)]
-        report.ap, report.recall, report.precision = curve.area(), curve.recall[points].tolist(), curve.precision[points].tolist()
+        report.ap, report.recall, report.precision = (
+            curve.area(),
+            curve.recall[points].tolist(),
+            curve.precision[points].tolist(),
+        )
         false = take(guesses, curve.row[~curve.hit][:_MISTAKES_SHOWN])
         report.false_alarms = [_mistake(images, *each) for each in zip(*false)]
         missed = take(truth, curve.missed)
@@ -65,7 +80,9 @@ def write_held_out(path: Path, courses: Sequence[Course], held_out: Ints, images
             x1, y1, x2, y2 = np.multiply(corners, images.factors[int(image)]).tolist()
             annotations[int(image)].append({"category_id": category, "bbox": xywh([x1, y1, x2, y2]), "score": score})
     results = (
-        ImageResult(images.samples[image].path.as_posix(), *(images.sizes[image, ::-1] * images.factors[image]).tolist(), own)  # type: ignore[call-arg]
+        ImageResult(
+            images.samples[image].path.as_posix(), *(images.sizes[image, ::-1] * images.factors[image]).tolist(), own
+        )  # type: ignore[call-arg]
         for image, own in annotations.items()
     )
     write_coco(path, results, [course.name for course in courses])
@@ -80,4 +97,6 @@ def name_unreached(course: Course, images: TrainingImages) -> None:
         for image, box in zip(truth.image[unreached], truth.box[unreached])
     ]
     if len(unreached):
-        course.report.note(f"No template fits {len(unreached)} of the {course.report.boxes} boxes: {listing(course.report.unreached, 3)}.")
+        course.report.note(
+            f"No template fits {len(unreached)} of the {course.report.boxes} boxes: {listing(course.report.unreached, 3)}."
+        )

@@ -30,7 +30,9 @@ class Examples(NamedTuple):
 
     def hashes(self, fields: int = 6) -> Ints:
         """Of the first `fields` columns: 4 identify the window, and 6 the vector."""
-        table = np.column_stack([column.reshape(len(column), int(np.prod(column.shape[1:]))) for column in self[:fields]])
+        table = np.column_stack(
+            [column.reshape(len(column), int(np.prod(column.shape[1:]))) for column in self[:fields]]
+        )
         hashes: Ints = table @ np.random.default_rng(0).integers(1 << 62, size=table.shape[1])
         return hashes
 
@@ -86,7 +88,9 @@ class Cache:
             self.examples.hashes(fields=4),
         )
         terms = Terms(*(upload(column, device) for column in columns))
-        return Problem(self.vectors, terms, self.layout.penalties().to(device), self.layout.lower_bounds().to(device), self.ops)
+        return Problem(
+            self.vectors, terms, self.layout.penalties().to(device), self.layout.lower_bounds().to(device), self.ops
+        )
 
     def shrink(self, violations: Tensor, reserved: int) -> bool:
         """Keep the positives, the support vectors, and others up to half the negatives' room.

@@ -67,7 +67,9 @@ class Course:
             random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
             templates = [add_parts(template, self.design, random) for template in templates]
             layouts = [replace(layouts[0], anchors=torch.stack([template.anchors for template in templates]))]
-        weights = [each.weights(templates) if templates else torch.zeros(len(each.sizes), each.length) for each in layouts]
+        weights = [
+            each.weights(templates) if templates else torch.zeros(len(each.sizes), each.length) for each in layouts
+        ]
         self._enrol(model, layouts, weights, images, mining)
 
     def _layouts(self, model: str) -> list[Layout]:
@@ -75,12 +77,16 @@ class Course:
             return [self.layout(slice(index, index + 1)) for index in range(len(self.design.sizes))]
         return [self.layout()]
 
-    def _enrol(self, model: str, layouts: list[Layout], weights: list[Tensor], images: TrainingImages, mining: Mining) -> None:
+    def _enrol(
+        self, model: str, layouts: list[Layout], weights: list[Tensor], images: TrainingImages, mining: Mining
+    ) -> None:
         self.model, self.learners = model, []
         for layout, own, group in zip(layouts, weights, aspect_groups(self.truth.box[self.boxes], len(layouts))):
             fitting = self.cache_bytes * len(group) // len(self.boxes) // (layout.length * images.dtype.itemsize)
             cache = Cache(layout, min(self._rows(len(group), mining), fitting), images.dtype, images.ops)
-            self.learners.append(Learner(self.name, self.truth, np.sort(self.boxes[group]), own.to(images.ops.device), cache))
+            self.learners.append(
+                Learner(self.name, self.truth, np.sort(self.boxes[group]), own.to(images.ops.device), cache)
+            )
 
     def save(self, path: Path) -> None:
         classes, tensors = store.pack([self.result] if self.result else [], torch.float32)
@@ -89,7 +95,12 @@ class Course:
             own |= {name: torch.from_numpy(column).int() for name, column in learner.cache.examples._asdict().items()}
             tensors |= {f"learner{index}.{name}": tensor for name, tensor in own.items()}
         positions = [asdict(learner.position) for learner in self.learners]
-        description = {"model": self.model, "positions": positions, "fitted": self.fitted, "report": asdict(self.report)}
+        description = {
+            "model": self.model,
+            "positions": positions,
+            "fitted": self.fitted,
+            "report": asdict(self.report),
+        }
         storage.write(path, _KIND, description | {"classes": classes}, tensors)
 
     def load(self, path: Path, images: TrainingImages, mining: Mining) -> None:
@@ -101,7 +112,11 @@ class Course:
             return
         blank = self._layouts(description["model"])
         layouts = [replace(layout, anchors=tensors[f"learner{index}.anchors"]) for index, layout in enumerate(blank)]
-        self._enrol(description["model"], layouts, [tensors[f"learner{i}.weights"] for i in range(len(blank))], images, mining)
+        self._enrol(
+            description["model"], layouts, [tensors[f"learner{i}.weights"] for i in range(len(blank))], images, mining
+        )
         for index, (learner, position) in enumerate(zip(self.learners, description["positions"])):
             learner.position = Position(**position)
-            learner.cache.reserve(Examples(*(tensors[f"learner{index}.{name}"].long().numpy() for name in Examples._fields)))
+            learner.cache.reserve(
+                Examples(*(tensors[f"learner{index}.{name}"].long().numpy() for name in Examples._fields))
+            )

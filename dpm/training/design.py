@@ -53,7 +53,9 @@ def aspect_groups(boxes: Floats, count: int) -> list[Ints]:
 def choose_design(boxes: Floats, settings: TrainSettings, crops: bool) -> Design:
     model, adapt, count = settings.model, settings.recipe.adapt, len(boxes)
     sides = (boxes[:, 2:] - boxes[:, :2])[:, ::-1]
-    cell_size, extra_octave = _choose_cells(sides, settings) if adapt else (model.cell_size or 8, bool(model.extra_octave))
+    cell_size, extra_octave = (
+        _choose_cells(sides, settings) if adapt else (model.cell_size or 8, bool(model.extra_octave))
+    )
     finest = cell_size >> extra_octave
     components = model.components or int(1 + np.searchsorted([40, 120, 1000], count, "right"))
     least = _SMALLEST_ROOT_CELLS if adapt and finest < 8 else _ROOT_CELLS[0]

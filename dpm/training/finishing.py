@@ -57,7 +57,7 @@ def fit_box_predictor(learner: Learner, boxes: Ints, images: TrainingImages, set
 
 def _ridge(inputs: Tensor, targets: Tensor, strength: float) -> Tensor:
     """The constant comes first."""
-    inputs = F.pad(inputs, (1, 0), value=1) 
+    inputs = F.pad(inputs, (1, 0), value=1)
     penalty = F.pad(inputs.new_ones(inputs.shape[1] - 1), (1, 0), value=_CONSTANT_PENALTY) * strength + 1e-6
     return torch.linalg.solve(inputs.T @ inputs + penalty.diag(), inputs.T @ targets).float()
 
@@ -69,7 +69,9 @@ def viable_rules(truth: Truth, boxes: Ints) -> list[Rule]:
     starts = torch.from_numpy(np.append(np.unique(image[order], return_index=True)[1], len(order)))
     suppress, ordered = select("cpu").suppress, torch.from_numpy(box[order]).float()
     owners = {rule: suppress(ordered, starts, torch.tensor(rule).repeat(len(starts) - 1, 1)) for rule in RULES}
-    return [rule for rule in RULES if (owners[rule] == torch.arange(len(order))).float().mean() >= _SURVIVING] or [RULES[-2]]
+    return [rule for rule in RULES if (owners[rule] == torch.arange(len(order))).float().mean() >= _SURVIVING] or [
+        RULES[-2]
+    ]
 
 
 def detect_under_rules(
@@ -78,7 +80,9 @@ def detect_under_rules(
     """Each class's detections under each rule of suppression. The images are scored once."""
     scorer = Scorer(mixtures, images.ops, DetectorOptions.levels_per_octave)
     floors = torch.tensor([mixture.floor for mixture in mixtures], device=images.ops.device)
-    finders = [BoxFinder(scorer, [replace(m, max_covered=rule[0], max_iou=rule[1]) for m in mixtures]) for rule in rules]
+    finders = [
+        BoxFinder(scorer, [replace(m, max_covered=rule[0], max_iou=rule[1]) for m in mixtures]) for rule in rules
+    ]
 
     def detect(batch: Ints, pyramids: ImagePyramids) -> list[Found]:
         windows = scorer.above(scorer.everywhere(pyramids), floors)
@@ -111,6 +115,8 @@ def calibrate(curve: Curve) -> tuple[float, float] | None:
     target = np.where(curve.hit, (hits + 1) / (hits + 2), 1 / (misses + 2))
     # One false alarm at the negatives' margin stands for all the background that was never reported.
     score, target = np.append(curve.score, -1.0), np.append(target, 0)
-    fit = LogisticRegression(C=1e4).fit(np.tile(score, 2)[:, None], np.repeat([1, 0], len(score)), np.append(target, 1 - target))
+    fit = LogisticRegression(C=1e4).fit(
+        np.tile(score, 2)[:, None], np.repeat([1, 0], len(score)), np.append(target, 1 - target)
+    )
     slope, intercept = float(fit.coef_[0, 0]), float(fit.intercept_[0])
     return (slope, intercept) if slope > 0 else None

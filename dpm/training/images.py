@@ -51,7 +51,9 @@ class TrainingImages:
             self.factors.append(factor)
             sizes.append([side // factor for side in pixels.shape[:2]])
             digest.update(sample.path.read_bytes())
-            digest.update(repr((sample.boxes.tolist(), sample.labels, sample.difficult.tolist(), sample.crowd.tolist())).encode())
+            digest.update(
+                repr((sample.boxes.tolist(), sample.labels, sample.difficult.tolist(), sample.crowd.tolist())).encode()
+            )
         self.sizes: Ints = np.array(sizes, np.int64).reshape(-1, 2)
         self.fingerprint = digest.hexdigest()
 

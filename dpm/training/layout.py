@@ -118,7 +118,9 @@ class Layout:
             anchors[..., 1] = torch.where(mirrored[:, None], far_side, anchors[..., 1])
             corners = (2 * cell[:, None] + 1 + anchors + shift).flatten(0, 1)
             repeated = level[:, 1].repeat_interleave(count), corners, mirrored.repeat_interleave(count)
-            vectors[:, self._parts] = ops.read_patches(features, *repeated, (side, side)).view(vectors[:, self._parts].shape)
+            vectors[:, self._parts] = ops.read_patches(features, *repeated, (side, side)).view(
+                vectors[:, self._parts].shape
+            )
             moved = torch.stack([shift[..., 0], torch.where(mirrored[:, None], -shift[..., 1], shift[..., 1])], -1)
             vectors[:, self._springs] = -torch.stack([moved**2, moved], -1).flatten(1)
         return vectors

@@ -40,7 +40,12 @@ def random_windows(scorer: Scorer, pyramids: ImagePyramids, images: Ints, count:
 
 
 def negatives(
-    learners: Sequence[Learner], scorer: Scorer, images: Ints, pyramids: ImagePyramids, windows: Windows, settings: Mining
+    learners: Sequence[Learner],
+    scorer: Scorer,
+    images: Ints,
+    pyramids: ImagePyramids,
+    windows: Windows,
+    settings: Mining,
 ) -> list[tuple[Examples, Tensor]]:
     """For each learner, those of its windows that are background and new to its cache, and their vectors.
 
@@ -53,7 +58,9 @@ def negatives(
         order = ranked(own.image, own.score)
         if settings.per_image:
             image = own.image[order]
-            order = order[torch.arange(len(order), device=order.device) - torch.searchsorted(image, image) < settings.per_image]
+            order = order[
+                torch.arange(len(order), device=order.device) - torch.searchsorted(image, image) < settings.per_image
+            ]
         examples = learner.place(scorer, images, pyramids, take(own, order[: len(learner.cache.vectors)]))
         examples = take(examples, np.flatnonzero(learner.cache.is_new(examples))[: learner.cache.room])
         found.append((examples, learner.vectors(images, pyramids, examples)))

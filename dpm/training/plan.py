@@ -74,7 +74,13 @@ def make_plan(dataset: Dataset, settings: TrainSettings, progress: Progress) -> 
 
 
 def _course(
-    name: str, truth: Truth, images: TrainingImages, order: ImageOrder, settings: TrainSettings, crops: bool, budget: int
+    name: str,
+    truth: Truth,
+    images: TrainingImages,
+    order: ImageOrder,
+    settings: TrainSettings,
+    crops: bool,
+    budget: int,
 ) -> Course:
     labelled = np.flatnonzero(~(truth.difficult | truth.crowd))
     design = choose_design(truth.box[labelled], settings, crops)
@@ -82,7 +88,10 @@ def _course(
     boxes = boxes if len(boxes) >= len(design.sizes) else labelled
     held_out = int(np.isin(truth.image[boxes], order.held_out).sum())
     holds_out = _FEWEST_HELD_OUT <= held_out <= len(boxes) / 2
-    require(minable(truth, order.mined, settings.mining).any(), f"no image can give negatives for {name}; add negatives=FOLDER")
+    require(
+        minable(truth, order.mined, settings.mining).any(),
+        f"no image can give negatives for {name}; add negatives=FOLDER",
+    )
     course = Course(name, truth, boxes, design, holds_out, 0, ClassReport(name, str(design), len(labelled)))
     log.info("%s: %d boxes; %s", name, len(labelled), design)
     if not holds_out and settings.recipe.held_out:
@@ -91,7 +100,9 @@ def _course(
     wanted = course.full_cache_bytes(settings.mining, images.dtype)
     course.cache_bytes = min(wanted, int(_CACHES_SHARE * budget))
     least = (len(boxes) + _FEWEST_NEGATIVES) * course.layout(parts=design.parts).length * images.dtype.itemsize
-    enough = course.cache_bytes >= min(least, wanted) and wanted > least * len(boxes) / (len(boxes) + _FEWEST_NEGATIVES / 2)
+    enough = course.cache_bytes >= min(least, wanted) and wanted > least * len(boxes) / (
+        len(boxes) + _FEWEST_NEGATIVES / 2
+    )
     require(enough, f"{name} needs a cache of {least / 2**20:.0f} MB at least; raise memory or mining.cache_memory")
     if course.cache_bytes < wanted:
         course.report.note(f"memory= holds the example cache to {course.cache_bytes / wanted:.0%} of its size.")

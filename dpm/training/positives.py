@@ -24,7 +24,9 @@ _FILLS_IMAGE = 0.7  # windows are not clipped for a box this large, or any huge 
 _WARPED_AT_ONCE = 64
 
 
-def warped_positives(learner: Learner, boxes: Ints, images: TrainingImages, seed: int) -> Iterator[tuple[Examples, Tensor]]:
+def warped_positives(
+    learner: Learner, boxes: Ints, images: TrainingImages, seed: int
+) -> Iterator[tuple[Examples, Tensor]]:
     """Each box, resized to the root of its aspect group and facing the same way as the others."""
     layout, design = learner.layout, learner.layout.design
     for template, group in enumerate(aspect_groups(learner.truth.box[boxes], len(layout.sizes))):
@@ -41,7 +43,10 @@ def warped_positives(learner: Learner, boxes: Ints, images: TrainingImages, seed
         vectors[:, layout.root(template)], vectors[:, 1:3] = features.flatten(1), 0.5
         zeros = np.zeros((len(own), 2), np.int64)
         component = np.full(len(own), template << design.mirror)
-        yield Examples(own, learner.truth.image[own], zeros[:, 0], zeros, component, zeros[:, None][:, :0], zeros[:, 0]), vectors
+        yield (
+            Examples(own, learner.truth.image[own], zeros[:, 0], zeros, component, zeros[:, None][:, :0], zeros[:, 0]),
+            vectors,
+        )
 
 
 def _warps(learner: Learner, boxes: Ints, size: tuple[int, int], images: TrainingImages) -> Iterator[Tensor]:
@@ -101,7 +106,9 @@ def _reachable(
 
     # Axes: candidate, template, y or x, position.
     longest = int(sizes.max() + max(mixture.margin))
-    cell = (np.floor(start).astype(np.int64) - longest - 2)[:, None, :, None] + np.arange(int(longest * (1 + 1 / overlap)) + 4)
+    cell = (np.floor(start).astype(np.int64) - longest - 2)[:, None, :, None] + np.arange(
+        int(longest * (1 + 1 / overlap)) + 4
+    )
     low = cell + 1 + np.array(mixture.margin)[:, None]
     high, cut = low + sizes[..., None], clipped[owner, None, None, None]
     low, high = np.where(cut, low.clip(min=0), low), np.where(cut, np.minimum(high, limit[:, None, :, None]), high)

@@ -37,7 +37,10 @@ def train(
     settings = replace(settings or TrainSettings(), **changes)
     out = None if settings.out is None else Path(settings.out).expanduser()
     if out:
-        require(settings.overwrite or not (out / MODEL_FILE).exists(), f"{out / MODEL_FILE} exists; choose another out= or pass overwrite=true")
+        require(
+            settings.overwrite or not (out / MODEL_FILE).exists(),
+            f"{out / MODEL_FILE} exists; choose another out= or pass overwrite=true",
+        )
     margin = settings.margin or ([0, 0] if settings.model.parts == 0 else None)
     dataset = data if isinstance(data, Dataset) else read_for(data, settings, FOR_TRAINING, margin)
     if out:
@@ -87,7 +90,11 @@ class _Run:
 
     def _learn_group(self, index: int, group: list[Course]) -> None:
         def tick(phase: Phase, share: float, news: str) -> None:
-            done = self.work[:index].sum() + self.work[index, : phase.number].sum() + share * self.work[index, phase.number]
+            done = (
+                self.work[:index].sum()
+                + self.work[index, : phase.number].sum()
+                + share * self.work[index, phase.number]
+            )
             self.progress(f"{phase}; {news}", done, self.work.sum())
 
         for course in group:

@@ -28,7 +28,9 @@ class Phase(NamedTuple):
     """The round that brings in the held-out images."""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.relabeling + 1}/{self.stage.relabelings}" if self.stage.relabelings > 1 else self.name
+        return (
+            f"{self.name} {self.relabeling + 1}/{self.stage.relabelings}" if self.stage.relabelings > 1 else self.name
+        )
 
 
 def phases(settings: TrainSettings, crops: bool) -> list[Phase]:
@@ -68,4 +70,6 @@ class ImageOrder:
         pool = np.roll(pool[np.isin(pool, self.mined)], -phase.skip)
         if phase.stage.images:
             pool = pool[: np.searchsorted(minable(truth, pool, mining).cumsum(), phase.stage.images) + 1]
-        return [tuple(sorted(pool[first : first + IMAGES_A_STEP].tolist())) for first in range(0, len(pool), IMAGES_A_STEP)]
+        return [
+            tuple(sorted(pool[first : first + IMAGES_A_STEP].tolist())) for first in range(0, len(pool), IMAGES_A_STEP)
+        ]

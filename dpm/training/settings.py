@@ -36,7 +36,10 @@ class Model:
 
     def __post_init__(self) -> None:
         _require_positive(self, "components", "part_size", "cell_size")
-        require(self.template is None or (len(self.template) == 2 and min(self.template) > 0), "template must be [width,height] in cells")
+        require(
+            self.template is None or (len(self.template) == 2 and min(self.template) > 0),
+            "template must be [width,height] in cells",
+        )
         require(min(self.parts or 0, self.context or 0) >= 0, "parts and context cannot be negative")
         require((self.part_size or 0) <= BLOCK, f"part_size must be {BLOCK} at most")
 
@@ -104,7 +107,10 @@ class Recipe:
     def __post_init__(self) -> None:
         _require_positive(self, "C")
         require(0 < self.overlap < 1 and 0 < self.box_overlap < 1, "overlaps must be between 0 and 1")
-        require(0 <= self.held_out <= 0.5 and min(self.box_ridge, self.voting) >= 0, "held_out must be 0 to 0.5, and box_ridge and voting 0 or more")
+        require(
+            0 <= self.held_out <= 0.5 and min(self.box_ridge, self.voting) >= 0,
+            "held_out must be 0 to 0.5, and box_ridge and voting 0 or more",
+        )
         stages = list(self.stages.values())
         require(stages and stages[0].positives == "warped", "the first stage must use warped positives")
         order = [MODELS.index(stage.model) for stage in stages]
@@ -135,7 +141,9 @@ class Mining:
     """Mining stops when a whole pass raises the objective by less than this factor."""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "levels_per_octave", "positive_levels_per_octave", "max_overlap", "per_image", "cache_examples")
+        _require_positive(
+            self, "levels_per_octave", "positive_levels_per_octave", "max_overlap", "per_image", "cache_examples"
+        )
         parse_bytes(self.cache_memory)
 
 
@@ -178,7 +186,9 @@ class TrainSettings(Runtime, Reading):
     def __post_init__(self) -> None:
         Runtime.__post_init__(self)
         Reading.__post_init__(self)
-        require(self.margin is None or (len(self.margin) == 2 and min(self.margin) >= 0), "margin must be [x,y] in pixels")
+        require(
+            self.margin is None or (len(self.margin) == 2 and min(self.margin) >= 0), "margin must be [x,y] in pixels"
+        )
         require(self.seed >= 0, "seed cannot be negative")
 
     def using(self, **groups: str) -> "TrainSettings":

@@ -111,7 +111,9 @@ class _Curvature:
         sg, yg = (flat @ gradient.flatten()).view(size, 2, 1)[order].double().unbind(1)
         scale, upper = sy[-1, -1] / yy[-1, -1], sy.triu()
         first = torch.linalg.solve_triangular(upper, sg, upper=True)
-        second = torch.linalg.solve_triangular(upper.T, (sy.diag().diag() + scale * yy) @ first - scale * yg, upper=False)
+        second = torch.linalg.solve_triangular(
+            upper.T, (sy.diag().diag() + scale * yy) @ first - scale * yg, upper=False
+        )
         factors = flat.new_zeros(size, 2).index_copy_(0, order, torch.cat([second, -scale * first], 1).float())
         return scale.float() * gradient + (factors.flatten() @ flat).view_as(gradient)
 
@@ -132,7 +134,9 @@ class _Descent:
 
     def _gradient(self, loss: _Loss, violations: Tensor) -> Tensor:
         problem, terms, weights = self.problem, loss.terms, self.weights
-        gradient = problem.ops.sum_rows(problem.examples, terms.row, terms.template, loss.slopes(violations), len(weights))
+        gradient = problem.ops.sum_rows(
+            problem.examples, terms.row, terms.template, loss.slopes(violations), len(weights)
+        )
         gradient -= self.mean * gradient[:, :1]
         gradient[:, 0] *= _OFFSET_SCALE
         shares = torch.softmax(_SHARPNESS * problem.norms(weights, weights), 0).float()
@@ -192,7 +196,9 @@ def solve(problem: Problem, weights: Tensor, settings: Solver) -> Solution:
         if gain < 0 and overlooked:  # the band was too narrow: step back and widen it
             descent.weights, band = weights, 2 * band
             continue
-        band = max(3 * float((after - violations).square().mean().sqrt()), 0.02, band / 4 if steps > _STEPS_A_CHECK else 0)
+        band = max(
+            3 * float((after - violations).square().mean().sqrt()), 0.02, band / 4 if steps > _STEPS_A_CHECK else 0
+        )
         weights, violations, objective = descent.weights, after, objective - gain
         # Against so much background the objective barely falls below that of zero weights, whatever is learned.
         # The regulariser is a measure of that fall.

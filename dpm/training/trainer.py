@@ -81,7 +81,10 @@ class Trainer:
     def _mine(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
         """Every learner walks through its own steps; those that are at the same images share the work."""
         mining = self.settings.mining
-        steps = {learner: self.order.steps(phase, course.truth, course.holds_out, mining) or [()] for course, learner in pupils}
+        steps = {
+            learner: self.order.steps(phase, course.truth, course.holds_out, mining) or [()]
+            for course, learner in pupils
+        }
         news = "mining"
         while pupils := [(course, learner) for course, learner in pupils if not learner.position.finished]:
             upcoming = {learner: steps[learner][learner.position.mined % len(steps[learner])] for _, learner in pupils}

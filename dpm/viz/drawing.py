@@ -63,4 +63,6 @@ def _line_width(picture: Image.Image) -> int:
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """matplotlib's DejaVu covers far more scripts than Pillow's own font. Finding it needs no slow import."""
     spec = find_spec("matplotlib")
-    return ImageFont.truetype(Path(spec.origin or "" if spec else "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+    return ImageFont.truetype(
+        Path(spec.origin or "" if spec else "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
+    )

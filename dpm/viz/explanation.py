@@ -60,11 +60,15 @@ def explain(mixture: Mixture, pixels: Tensor, levels_per_octave: int) -> Explana
     if layer := scorer.bank.parts:
         own, every = layer.component == component, _responses(features, layer, int(region.part_level))
         moved = distance_transform(every, layer, region.corner, region.size + layer.reach).permute(2, 0, 1)[own]
-        transformed = torch.stack([each[y : y + len(total), x : x + total.shape[1]] for each, (y, x) in zip(moved, layer.offset[own])])
+        transformed = torch.stack(
+            [each[y : y + len(total), x : x + total.shape[1]] for each, (y, x) in zip(moved, layer.offset[own])]
+        )
         responses = every.permute(2, 0, 1)[own]
     levels = (features.level(int(level)) for level in region[:2])
     (y, x), (top, left) = best.cell[0].tolist(), region.corner.tolist()
-    return Explanation(component, (y, x), *levels, total - transformed.sum(0), responses, transformed, total, (top, left))  # type: ignore[call-arg]
+    return Explanation(
+        component, (y, x), *levels, total - transformed.sum(0), responses, transformed, total, (top, left)
+    )  # type: ignore[call-arg]
 
 
 def _responses(features: Pyramid, layer: Layer, level: int) -> Tensor:
@@ -113,9 +117,13 @@ def explanation_figure(detector: Detector, image: ImageLike) -> "Figure":
             row, column = divmod(2 * part, _COLUMNS)
             show(grid[2 + row, column], f"part {part} response", maps.responses[part], cmap="magma")
             show_windows(grid[2 + row, column + 1], f"part {part} after the distance transform", maps.transformed[part])
-    figure.suptitle(f"{mixture.name}, component {maps.component}; the circle is the detection's top-left cell", **LITERAL)
+    figure.suptitle(
+        f"{mixture.name}, component {maps.component}; the circle is the detection's top-left cell", **LITERAL
+    )
     return figure
 
 
 def _hog_picture(features: Tensor) -> Any:
-    return glyphs.glyphs(glyphs.strengths(features), int(np.clip(1200 // max(features.shape[:2]), 3, glyphs.GLYPH))) ** 2
+    return (
+        glyphs.glyphs(glyphs.strengths(features), int(np.clip(1200 // max(features.shape[:2]), 3, glyphs.GLYPH))) ** 2
+    )

@@ -33,7 +33,9 @@ def model_figure(mixture: Mixture) -> "Figure":
         views |= {"parts": glyphs.parts_picture, "deformation costs": glyphs.springs_picture}
     heights, widths = zip(*(template.size for template in mixture.templates))
     inches = min(0.33, 5 / max(*heights, *widths))
-    figure = new_figure(max(len(views) * max(widths) * inches, 2.2 * len(views)) + 0.3, sum(heights) * inches + 0.4 * len(heights) + 0.4)
+    figure = new_figure(
+        max(len(views) * max(widths) * inches, 2.2 * len(views)) + 0.3, sum(heights) * inches + 0.4 * len(heights) + 0.4
+    )
     grid = figure.subplots(len(heights), len(views), squeeze=False, height_ratios=heights)
     for index, (template, row) in enumerate(zip(mixture.templates, grid)):
         for (title, picture), axes in zip(views.items(), row):

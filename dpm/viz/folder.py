@@ -81,7 +81,9 @@ def detect_folder(
     return summary
 
 
-def _export(folder: Path, form: str, results: Iterator[ImageResult], names: Sequence[str], classes: Sequence[str]) -> None:
+def _export(
+    folder: Path, form: str, results: Iterator[ImageResult], names: Sequence[str], classes: Sequence[str]
+) -> None:
     stems = Counter([*(name.rpartition(".")[0] for name in names), *names, "classes"])
     with TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
         staged = Path(temporary, folder.name)
@@ -105,7 +107,10 @@ def _picture_folder(folder: Path, inputs: Sequence[Path]) -> Path:
     real = folder.resolve()
     ours = (folder / OUTPUT_MARK).exists() or not folder.exists() or not any(folder.iterdir())
     require(ours, f"{folder} holds files that dpm did not draw; choose another out=")
-    require(not any(path.resolve().is_relative_to(real) for path in inputs), f"{folder} holds the input; choose another out=")
+    require(
+        not any(path.resolve().is_relative_to(real) for path in inputs),
+        f"{folder} holds the input; choose another out=",
+    )
     folder.mkdir(exist_ok=True)
     (folder / OUTPUT_MARK).touch()
     return folder

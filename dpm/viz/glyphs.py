@@ -22,7 +22,9 @@ def _strokes(side: int) -> Floats:
         # An edge runs across its gradient.
         dx, dy = -np.sin(angle) * 0.47 * large, np.cos(angle) * 0.47 * large
         image = Image.new("L", (large, large))
-        ImageDraw.Draw(image).line([large / 2 - dx, large / 2 - dy, large / 2 + dx, large / 2 + dy], 255, max(large // 14, 3))
+        ImageDraw.Draw(image).line(
+            [large / 2 - dx, large / 2 - dy, large / 2 + dx, large / 2 + dy], 255, max(large // 14, 3)
+        )
         strokes.append(np.asarray(image.reduce(4)) / 255)
     return np.stack(strokes)
 

@@ -20,7 +20,9 @@ _SHOWN, _COLUMNS, _SIDE = 12, 4, 400
 _IGNORED_COLOUR = (200, 200, 200)
 
 
-def inspect(data: StrPath | Dataset, out: StrPath | None = None, *, progress: Progress = quietly, **reading: Any) -> dict[str, Any]:
+def inspect(
+    data: StrPath | Dataset, out: StrPath | None = None, *, progress: Progress = quietly, **reading: Any
+) -> dict[str, Any]:
     """Decode every image and summarise the labels. With `out`, write `summary.json` and `samples.jpg` there.
 
     `reading` takes `split`, `format` and `orientation`, as `read_dataset` does.
@@ -77,7 +79,9 @@ def _thumbnail(sample: Sample, classes: list[str]) -> Image.Image:
     picture = to_pil(read_image(sample.path))
     scale = (_SIDE - 4) / max(picture.size)
     picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
-    colours = [_IGNORED_COLOUR if skip else colour(classes.index(label)) for label, skip in zip(sample.labels, sample.ignored)]
+    colours = [
+        _IGNORED_COLOUR if skip else colour(classes.index(label)) for label, skip in zip(sample.labels, sample.ignored)
+    ]
     draw_boxes(picture, [((0, picture.height, 0, picture.height), sample.path.name, (255, 255, 255))])
     draw_boxes(picture, zip((sample.boxes * scale).tolist(), sample.labels, colours))
     return picture

@@ -62,7 +62,13 @@ def write_report(path: Path, mixtures: Sequence[Mixture], reports: Sequence[Clas
     ]
     for index, (mixture, report) in enumerate(zip(mixtures, reports)):
         ap = "none held out" if report.ap is None else f"{report.ap:.3f}"
-        cells = [f'<a href="#class{index}">{escape(report.name)}</a>', report.boxes, ap, f"{mixture.threshold:.2f}", report.design]
+        cells = [
+            f'<a href="#class{index}">{escape(report.name)}</a>',
+            report.boxes,
+            ap,
+            f"{mixture.threshold:.2f}",
+            report.design,
+        ]
         page.append("<tr>" + "".join(f"<td>{cell}" for cell in cells))
     page.append("</table>")
     for index, (mixture, report) in enumerate(zip(mixtures, reports)):
@@ -77,10 +83,15 @@ def _section(mixture: Mixture, report: ClassReport) -> Iterator[str]:
     yield _figure(model_figure(mixture), "Learned filters")
     yield f'<div class="row">{_figure(training_figure(report.rounds), "Training curves")}'
     if report.ap is not None:
-        figure = precision_figure({"": (report.recall, report.precision)}, f"Held-out images: AP (area) {report.ap:.3f}")
+        figure = precision_figure(
+            {"": (report.recall, report.precision)}, f"Held-out images: AP (area) {report.ap:.3f}"
+        )
         yield _figure(figure, "Precision against recall")
     yield "</div>"
-    for title, mistakes in (("Largest held-out misses", report.misses), ("Highest-scoring held-out false positives", report.false_alarms)):
+    for title, mistakes in (
+        ("Largest held-out misses", report.misses),
+        ("Highest-scoring held-out false positives", report.false_alarms),
+    ):
         if mistakes:
             yield f'<h3>{title}</h3><div class="row">{"".join(_mistake(**mistake) for mistake in mistakes)}</div>'
 
@@ -98,9 +109,16 @@ def _mistake(path: str, box: list[float], score: float | None) -> str:
         return ""  # an image that has gone since is no reason to lose the model
     x1, y1, x2, y2 = box
     around = 0.3 * max(x2 - x1, y2 - y1)
-    left, top, right, bottom = max(x1 - around, 0), max(y1 - around, 0), min(x2 + around, image.width), min(y2 + around, image.height)
+    left, top, right, bottom = (
+        max(x1 - around, 0),
+        max(y1 - around, 0),
+        min(x2 + around, image.width),
+        min(y2 + around, image.height),
+    )
     scale = _THUMBNAIL / max(right - left, bottom - top)
-    image = image.resize((int((right - left) * scale) + 1, int((bottom - top) * scale) + 1), box=(left, top, right, bottom))
+    image = image.resize(
+        (int((right - left) * scale) + 1, int((bottom - top) * scale) + 1), box=(left, top, right, bottom)
+    )
     corners = [(x1 - left) * scale, (y1 - top) * scale, (x2 - left) * scale, (y2 - top) * scale]
     ImageDraw.Draw(image).rectangle(corners, outline="#00c853" if score is None else "#ff1744", width=2)
     buffer = io.BytesIO()

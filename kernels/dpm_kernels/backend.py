@@ -123,7 +123,9 @@ def _checked_on_first_use(
             raise
         except Exception as error:
             reason = " ".join(str(error).split())[:200]
-            warnings.warn(f"the tuned {twin.__name__} failed its check, so its torch definition runs: {reason}", stacklevel=2)
+            warnings.warn(
+                f"the tuned {twin.__name__} failed its check, so its torch definition runs: {reason}", stacklevel=2
+            )
             return definition
         return twin
 

@@ -7,4 +7,14 @@ from dpm_kernels.cpu.resize import resize_crop
 from dpm_kernels.cpu.scoring import score_regions
 from dpm_kernels.cpu.windows import best_shifts, best_windows, suppress
 
-__all__ = ["best_shifts", "best_windows", "build_pyramid", "dot_rows", "read_patches", "resize_crop", "score_regions", "sum_rows", "suppress"]
+__all__ = [
+    "best_shifts",
+    "best_windows",
+    "build_pyramid",
+    "dot_rows",
+    "read_patches",
+    "resize_crop",
+    "score_regions",
+    "sum_rows",
+    "suppress",
+]

@@ -191,6 +191,3 @@ def _multiply(tiles: Memory, filters: Memory, upcoming: Memory, result: Memory, 
             sums[pair, lane] = sums[pair, lane] + term if (pair, lane) in sums else term
     for (pair, lane), value in sums.items():
         result.store(pair * GROUP + lane, value)
-
-
-

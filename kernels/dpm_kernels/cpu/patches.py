@@ -15,8 +15,13 @@ _ORDERS = np.array([range(CHANNELS), MIRRORED], np.uint8)
 
 def read_patches(pyramid: Pyramid, level: Tensor, corner: Tensor, mirrored: Tensor, size: tuple[int, int]) -> Tensor:
     patches = allocate((len(level), *size, CHANNELS), pyramid.cells.dtype, level.device)
-    cells, columns = array(pyramid.cells), (array(pyramid.extents)[array(level)], *map(array, (corner, mirrored, patches)))
-    workers.run(lambda some: _read_patches(cells, _ORDERS, *(c[some] for c in columns)), workers.spans(len(level), 1024))
+    cells, columns = (
+        array(pyramid.cells),
+        (array(pyramid.extents)[array(level)], *map(array, (corner, mirrored, patches))),
+    )
+    workers.run(
+        lambda some: _read_patches(cells, _ORDERS, *(c[some] for c in columns)), workers.spans(len(level), 1024)
+    )
     return patches
 
 

@@ -42,7 +42,10 @@ class _Builder:
 
     def branches(self, raster: int, image: Tensor) -> list[Callable[[], None]]:
         pixels = as_planes("input", image)
-        return [partial(self._describe, raster, pixels), *(partial(self._shrink, child, pixels) for child in self.children[raster])]
+        return [
+            partial(self._describe, raster, pixels),
+            *(partial(self._shrink, child, pixels) for child in self.children[raster]),
+        ]
 
     def _describe(self, raster: int, pixels: Array) -> None:
         for cell_size, cells in self.levels[raster]:

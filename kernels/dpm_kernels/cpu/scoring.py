@@ -66,7 +66,9 @@ def _plan(pyramid: Pyramid, layer: Layer, levels: Array, regions: Regions) -> _W
     size, stride = pyramid.levels.size[levels], layer.stride
     # No window has an anchor before a filter's first position, or a whole filter past its last.
     first = np.maximum(regions.corner, layer.first.numpy().min(0) // stride)
-    last = np.minimum(regions.corner + regions.size - 1 + layer.reach, (size + layer.last.numpy().max(0) + BLOCK - 1) // stride)
+    last = np.minimum(
+        regions.corner + regions.size - 1 + layer.reach, (size + layer.last.numpy().max(0) + BLOCK - 1) // stride
+    )
     low = np.maximum(stride * first - layer.radius, 1 - BLOCK)
     extent = np.maximum(np.minimum(stride * (last + 1) + layer.radius, size) - low, 0)
     return _Work(

@@ -16,7 +16,12 @@ def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
 
 @jit
 def _corners(box: Block, valid: Block) -> tuple[Block, ...]:
-    return tl.load(box, valid, 0.0), tl.load(box + 1, valid, 0.0), tl.load(box + 2, valid, 1.0), tl.load(box + 3, valid, 1.0)
+    return (
+        tl.load(box, valid, 0.0),
+        tl.load(box + 1, valid, 0.0),
+        tl.load(box + 2, valid, 1.0),
+        tl.load(box + 3, valid, 1.0),
+    )
 
 
 @jit

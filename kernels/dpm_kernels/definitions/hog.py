@@ -46,7 +46,10 @@ def resize_crop(images: Tensor, crop: Crop) -> Tensor:
         coverage = torch.minimum(source + 1, low + ratio) - torch.maximum(source, low)
         weights = torch.where(coverage > COVERAGE_FLOOR, coverage / ratio, 0).to(images.dtype)
         index = (source.long() - source_corner).clamp(0, images.shape[axis] - 1)
-        terms = (images.index_select(axis, tap) * weight.view(-1, *[1] * (-axis - 1)) for tap, weight in zip(index.T, weights.T))
+        terms = (
+            images.index_select(axis, tap) * weight.view(-1, *[1] * (-axis - 1))
+            for tap, weight in zip(index.T, weights.T)
+        )
         images = reduce(torch.add, terms)
     return images
 

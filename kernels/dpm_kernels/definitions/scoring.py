@@ -17,7 +17,9 @@ def score_regions(pyramid: Pyramid, bank: Bank, regions: Regions) -> Tensor:
     """(components, windows) float32 scores; minus infinity where a component has no such window."""
     starts, sizes = regions.starts(), pyramid.levels.size
     scores = bank.bias.new_empty(len(bank.bias), int(starts[-1]))
-    maps = [scores[:, start:stop].unflatten(1, size) for start, stop, size in zip(starts, starts[1:], regions.size.tolist())]
+    maps = [
+        scores[:, start:stop].unflatten(1, size) for start, stop, size in zip(starts, starts[1:], regions.size.tolist())
+    ]
     for summed, root_level, part_level, octave, corner in zip(maps, *regions[:4]):
         exists = _existing(bank.bounds, corner, summed.shape[1:], sizes[root_level], sizes[part_level])
         summed.copy_(torch.where(exists, bank.bias[:, octave, None, None], -torch.inf))

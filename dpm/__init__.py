@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dpm.detection.detector import Detector, load
     from dpm.errors import InputError
     from dpm.evaluation.detectors import Evaluation, evaluate
+    from dpm.training.context import fit_context
     from dpm.training.run import train
     from dpm.training.settings import Mining, Model, Recipe, Solver, Stage, TrainSettings
     from dpm.viz.drawing import draw
@@ -27,6 +28,7 @@ _HOMES = {
     "detection.detector": ("Detector", "load"),
     "errors": ("InputError",),
     "evaluation.detectors": ("Evaluation", "evaluate"),
+    "training.context": ("fit_context",),
     "training.run": ("train",),
     "training.settings": ("Mining", "Model", "Recipe", "Solver", "Stage", "TrainSettings"),
     "viz.drawing": ("draw",),
@@ -36,9 +38,28 @@ _HOMES = {
 }
 
 __all__ = [
-    "Dataset", "Detections", "Detector", "Evaluation", "InputError", "Mining", "Model", "Recipe", "Sample", "Solver",
-    "Stage", "TrainSettings", "detect_folder", "draw", "evaluate", "inspect", "load", "read_dataset", "show", "train",
-]  # fmt: skip
+    "Dataset",
+    "Detections",
+    "Detector",
+    "Evaluation",
+    "InputError",
+    "Mining",
+    "Model",
+    "Recipe",
+    "Sample",
+    "Solver",
+    "Stage",
+    "TrainSettings",
+    "detect_folder",
+    "draw",
+    "evaluate",
+    "fit_context",
+    "inspect",
+    "load",
+    "read_dataset",
+    "show",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

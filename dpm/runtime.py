@@ -72,7 +72,8 @@ def in_batches(
     waiting: deque[Item] = deque()
     remaining = iter(items)
     while True:
-        batch, total = [], 0.0
+        batch: list[Item] = []
+        total = 0.0
         for item in chain((waiting.popleft() for _ in range(len(waiting))), remaining):
             if batch and total + cost(item) > budget:
                 waiting.appendleft(item)

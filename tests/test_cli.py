@@ -233,7 +233,7 @@ def test_mistakes_get_one_line_and_status_2(cli, weights, scenes, arguments, cau
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help(cli, command):
     status, text = cli(command, "--help")
-    assert (status, f"  dpm {command} " in text, "out=runs/" in text) == (0, True, True)
+    assert (status, f"\ndpm {command} " in text, "out=runs/" in text) == (0, True, True)
 
 
 def test_the_scripts_are_the_commands():

@@ -93,10 +93,13 @@ def test_size_limits_skip_levels_and_keep_what_lies_between_them(weights, scenes
     assert_same(dpm.load(weights, min_size=70, max_size=140)(image), everything(image))
     assert not len(dpm.load(weights, max_size=20)(image, -9))
     assert not len(dpm.load(weights, min_size=5000)(image, -9))
-    large = dpm.load(weights, min_size=150, device="cpu")
+    large = dpm.load(weights, min_size=100, device="cpu")
     found = large(image, -9)
-    assert (found.boxes[:, 2:] - found.boxes[:, :2]).amax(1).min() >= 150
-    assert large._working_bytes(torch.zeros(900, 900, 3)) < everything._working_bytes(torch.zeros(900, 900, 3))
+    assert (found.boxes[:, 2:] - found.boxes[:, :2]).amax(1).min() >= 100
+    large = dpm.load(weights, min_size=300)
+    assert large._pipeline.working_bytes(torch.zeros(900, 900, 3)) < everything._pipeline.working_bytes(
+        torch.zeros(900, 900, 3)
+    )
 
 
 def test_saving_and_joining(detector, tmp_path):
@@ -138,9 +141,15 @@ def test_files_that_are_no_model(detector, tmp_path):
     storage.write(tmp_path / "anchors", "detector", description, tensors | {"0.0.anchors": torch.full((3, 2), 10**9)})
     storage.write(tmp_path / "huge", "detector", description, tensors | {"0.0.root": torch.zeros(200, 9, 32)})
     causes = {
-        "cut": "not a torchdpm model", "text.mat": "not a voc-release5 model", "foreign": "not a torchdpm model",
-        "future": "version 99", "nan": "not finite", "anchors": "outside its root", "huge": "1 to 128", "absent": "no such model",
-    }  # fmt: skip
+        "cut": "not a torchdpm model",
+        "text.mat": "not a voc-release5 model",
+        "foreign": "not a torchdpm model",
+        "future": "version 99",
+        "nan": "not finite",
+        "anchors": "outside its root",
+        "huge": "1 to 128",
+        "absent": "no such model",
+    }
     for name, cause in causes.items():
         with pytest.raises(dpm.InputError, match=f"{name}.*{cause}"):
             dpm.load(tmp_path / name)

@@ -46,7 +46,8 @@ def as_text(random, lines):
 
 
 def xml(objects, size=(WIDTH, HEIGHT), filename="a.png"):
-    return f"<annotation><filename>{filename}</filename><size><width>{size[0]}</width><height>{size[1]}</height></size>{objects}</annotation>"
+    stated = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation><filename>{filename}</filename>{stated}{objects}</annotation>"
 
 
 def bndbox(*corners):
@@ -69,7 +70,8 @@ def write_voc(root, labels, random):
                 for tag in random.permutation(list(corners))
             )
             part = pick(random, "", f"<part><name>head</name>{bndbox(1, 1, 3, 3)}</part>")
-            objects += f"<object>{part}<name> {name}\n</name>{pick(random, '', '<difficult>0</difficult>')}<bndbox>{tags}</bndbox></object>"
+            difficult = pick(random, "", "<difficult>0</difficult>")
+            objects += f"<object>{part}<name> {name}\n</name>{difficult}<bndbox>{tags}</bndbox></object>"
         text = xml(
             objects, pick(random, (WIDTH, HEIGHT), (0, 0), (999, 10), ("", "")), pick(random, "stale.jpg", "a.png", "")
         )
@@ -119,9 +121,12 @@ def write_coco(root, labels, random):
 
 def write_yolo(root, labels, random):
     images, folder, entry = pick(
-        random, ("images/train", "labels/train", "path: /gone/set\ntrain: images/train"), ("train/images", "train/labels", "train: ../train/images"),
-        ("images", "labels", ""), (".", ".", ""),
-    )  # fmt: skip
+        random,
+        ("images/train", "labels/train", "path: /gone/set\ntrain: images/train"),
+        ("train/images", "train/labels", "train: ../train/images"),
+        ("images", "labels", ""),
+        (".", ".", ""),
+    )
     for stem, own in labels.items():
         blank(root / images / f"{stem}.png")
         lines = []
@@ -184,9 +189,13 @@ def one_image(root, objects):
 
 def test_bad_boxes_are_named_and_plain_ones_mended(tmp_path):
     faults = {
-        bndbox(9, 9, 9, 20): "is empty", bndbox(30, 9, 9, 20): "is inverted", bndbox(99, 9, 120, 20): "outside the image",
-        bndbox("1,5", 9, 9, 20): "not a number", bndbox("nan", 9, 9, 20): "not a number", "": "no <bndbox>",
-    }  # fmt: skip
+        bndbox(9, 9, 9, 20): "is empty",
+        bndbox(30, 9, 9, 20): "is inverted",
+        bndbox(99, 9, 120, 20): "outside the image",
+        bndbox("1,5", 9, 9, 20): "not a number",
+        bndbox("nan", 9, 9, 20): "not a number",
+        "": "no <bndbox>",
+    }
     good = [("Stop sign", bndbox(-5, 2, 99, 20)), ("stop  sign", bndbox(1, 1, 5, 5) + bndbox(7, 7, 9, 9))]
     dataset = one_image(tmp_path, [("stop sign", box) for box in faults] + good)
     assert dataset.classes == ["stop sign"]

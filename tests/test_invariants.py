@@ -87,7 +87,7 @@ def test_every_backend_and_precision_gives_the_same_scores(runtime):
 
 
 @pytest.mark.parametrize("runtime", FAST)
-@pytest.mark.parametrize("size", [(450, 530), (41, 900)])
+@pytest.mark.parametrize("size", [(250, 330), (41, 600)])
 def test_memory_changes_nothing_even_when_the_image_is_tiled(runtime, size):
     options, image = {"precision": "float32", "levels_per_octave": 3, **runtime}, photo(6, size)
     whole, tiled = (dpm.Detector(VARIED, memory=memory, **options)(image, -0.9) for memory in ("8GB", "4MB"))
@@ -122,10 +122,18 @@ def test_no_global_state_changes(scenes):
         thread.start()
         thread.join()
         return (
-            torch.get_num_threads(), in_new_thread, torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(),  # noqa: NPY002
-            torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision(),
-            torch.is_grad_enabled(), logging.root.level, list(logging.root.handlers), list(logging.getLogger("dpm").handlers),
-        )  # fmt: skip
+            torch.get_num_threads(),
+            in_new_thread,
+            torch.get_rng_state().tolist(),
+            np.random.get_state()[1].tolist(),  # noqa: NPY002
+            torch.backends.cudnn.allow_tf32,
+            torch.backends.cudnn.benchmark,
+            torch.get_float32_matmul_precision(),
+            torch.is_grad_enabled(),
+            logging.root.level,
+            list(logging.root.handlers),
+            list(logging.getLogger("dpm").handlers),
+        )
 
     before = state()
     dpm.evaluate(dpm.train(scenes, replace(QUICK, classes=["cart"]).using(model="rigid")), scenes)

@@ -35,6 +35,6 @@ def run(options: Options, terminal: Terminal) -> None:
     ]
     terminal.table(("class", "images", "boxes", "ignored", "width: least / median / most", "height"), rows)
     terminal.say(
-        f"Read {summary['images']} images ({summary['images_without_objects']} without objects) as {summary['format'].upper()}, "
-        f"with {len(summary['problems'])} problems; wrote {out / 'samples.jpg'}"
+        f"Read {summary['images']} images ({summary['images_without_objects']} without objects) "
+        f"as {summary['format'].upper()}, with {len(summary['problems'])} problems; wrote {out / 'samples.jpg'}"
     )

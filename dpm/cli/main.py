@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "learn a detector from labelled images",
     "evaluate": "score a detector, or saved detections",
     "show": "draw a model, and explain a detection",
+    "context": "fit context rescoring to a model of several classes",
     "inspect": "check a data set, and draw some of its labels",
 }
 DONE, PROBLEMS, FAILED, INTERRUPTED = 0, 1, 2, 130

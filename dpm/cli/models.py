@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from dpm.cli.options import subset
-from dpm.detection.detector import Detector, DetectorOptions
+from dpm.detection.detector import Detector
+from dpm.detection.options import DetectorOptions
 
 DEFAULT_WEIGHTS = "voc2007"
 

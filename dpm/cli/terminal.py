@@ -34,9 +34,14 @@ class Terminal(logging.Handler):
         )
         self._handlers: list[logging.Handler] = [self]
         self._bar = Progress(
-            BarColumn(24), TaskProgressColumn(), TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
-            console=self._errors, transient=True, refresh_per_second=4, disable=not self._errors.is_terminal,
-        )  # fmt: skip
+            BarColumn(24),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            console=self._errors,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._errors.is_terminal,
+        )
         self._task = self._bar.add_task("", visible=False)
         self._total, self._origin, self._printed = -1.0, (0.0, 0.0), time.monotonic()
 

@@ -33,8 +33,8 @@ def write_voc(path: Path, image_name: str, width: int, height: int, boxes: Itera
 
 
 def write_yolo(path: Path, classes: Sequence[str], width: int, height: int, boxes: Iterable[Box]) -> None:
-    lines = [
-        f"{classes.index(name)} {(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} {(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}\n"
-        for name, (x1, y1, x2, y2) in boxes
-    ]
+    lines = []
+    for name, (x1, y1, x2, y2) in boxes:
+        shares = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
+        lines.append(f"{classes.index(name)} {' '.join(f'{share:.6f}' for share in shares)}\n")
     write_text(path, "".join(lines))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from dpm.errors import InputError, require
@@ -46,7 +46,7 @@ def to_pixels(image: ImageLike) -> Tensor:
         return _from_pil(image)
     if isinstance(image, np.ndarray):
         require(image.dtype.kind == "f" or image.dtype == np.uint8, _wrong_type(image.dtype))
-        pixels = np.require(image, np.float32 if image.dtype.kind == "f" else np.uint8, "CW")
+        pixels = np.require(image, np.float32 if image.dtype.kind == "f" else np.uint8, ["C", "W"])
         return _from_tensor(torch.from_numpy(pixels), -1)
     require(isinstance(image, Tensor), f"expected a path, PIL image, array or tensor, not {type(image).__name__}")
     return _from_tensor(image.detach(), 0)
@@ -79,14 +79,14 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=FORMATS) as image:
             yield image
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image in a known format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _orientation(image: Image.Image) -> int:
-    stated = image.getexif().get(ExifTags.Base.Orientation)
+    stated = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(stated) if stated in range(1, 9) else 1
 
 
@@ -102,7 +102,7 @@ def _from_pil(image: Image.Image) -> Tensor:
     image = image if image.mode == "RGB" else image.convert("RGB")
     pixels, rows = np.empty((image.height, image.width, 3), np.uint8), max(_STRIP_PIXELS // image.width, 1)
     for top in range(0, image.height, rows):  # in strips, because Pillow's export makes two more copies
-        pixels[top : top + rows] = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = np.asarray(image.crop((0, top, image.width, min(top + rows, image.height))))
     return torch.from_numpy(pixels)
 
 

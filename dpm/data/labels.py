@@ -114,7 +114,7 @@ class Collector:
         return Sample(image.path, clipped[kept], [spelling[label.name] for label in labels], *flags, areas)
 
     def _upright(self, boxes: Floats, image: Labelled, header: Header) -> Floats:
-        """Labels lie on the upright image unless their stated size, or the user, says that they are on its raw pixels."""
+        """Labels lie on the upright image, unless their stated size or the user says otherwise."""
         turned = header.size != header.upright_size
         if turned and image.stated_size in (header.size, header.upright_size):
             raw = image.stated_size == header.size

@@ -75,7 +75,7 @@ def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | No
 
 
 def _listed_images(tree: Tree, home: Path, base: str, entry: str) -> list[Path]:
-    """Exports carry paths of other machines, and Roboflow's start with a wrong `../`, so leading folders may be dropped."""
+    """Leading folders may be wrong: exports carry other machines' paths, and Roboflow's start with `../`."""
     parts = [part for part in PureWindowsPath(base, entry).parts if part != ".." and not part.endswith("\\")]
     for target in [*(home.joinpath(*parts[skip:]) for skip in range(len(parts) or 1)), home / base / entry]:
         if target.is_dir():

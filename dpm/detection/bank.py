@@ -28,7 +28,8 @@ class _Filters(NamedTuple):
 
 
 def make_bank(mixtures: Sequence[Mixture], device: torch.device) -> Bank:
-    roots, parts, biases, bounds, members = [], [], [], [], []
+    roots, parts, bounds, members = [], [], [], []
+    biases: list[Tensor] = []
     for mixture in mixtures:
         sizes = torch.tensor([template.size for template in mixture.templates])
         border = sizes.amax(0) + 1

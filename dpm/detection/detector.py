@@ -1,117 +1,101 @@
-"""Any number of classes, from images to detections."""
+"""The public face of detection: any number of classes, from images to `Detections`."""
 
 import hashlib
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, TypeVar, overload
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.data.images import ImageLike, is_one_image, read_ahead, read_all, read_image, to_pixels
-from dpm.detection import store
-from dpm.detection.boxes import BoxFinder, Found
+from dpm.detection import context, store
+from dpm.detection.boxes import Found
+from dpm.detection.context import Context
 from dpm.detection.detections import Detections
 from dpm.detection.model import Mixture
-from dpm.detection.scorer import ANY_SIZE, Scorer, SizeRange, by_geometry, ranked
-from dpm.detection.tiling import windows_by_tiles
+from dpm.detection.options import DetectorOptions
+from dpm.detection.pipeline import Pipeline
+from dpm.detection.scorer import ranked
 from dpm.errors import InputError, choose, listing, report_problems, require
-from dpm.features import pyramid
-from dpm.features.pyramid import Scales
 from dpm.files import StrPath
-from dpm.runtime import GB, Runtime, in_batches
-from dpm_kernels.tables import concatenate, take
+from dpm.runtime import in_batches
+from dpm_kernels.tables import take, upload
 
 Item = TypeVar("Item")
 Threshold = float | Mapping[str, float] | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class DetectorOptions(Runtime):
-    levels_per_octave: int = 10
-    """Scales searched for each doubling of size; fewer is faster and less accurate."""
-    min_size: float | None = None
-    """Look only for objects whose longer side has this many pixels or more. Much faster on large photos."""
-    max_size: float | None = None
-    """Look only for objects whose longer side has this many pixels or fewer."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(1 <= self.levels_per_octave <= 64, "levels_per_octave must be 1 to 64")
-        require(0 <= self.sizes[0] < self.sizes[1], "min_size must be 0 or more, and below max_size")
-
-    @property
-    def sizes(self) -> SizeRange:
-        return self.min_size or 0.0, math.inf if self.max_size is None else self.max_size
-
-
 class Detector:
     """Finds objects. Call it on one image or a list; use `stream` for more than fit in memory.
 
-    `options` are the fields of `DetectorOptions`.
+    `options` are the fields of `DetectorOptions`. With context every class is scored, whichever are reported.
     """
 
-    def __init__(self, mixtures: Iterable[Mixture], **options: Any) -> None:
-        self.mixtures = tuple(mixtures)
-        self.classes = [mixture.name for mixture in self.mixtures]
-        repeated = [name for name, count in Counter(self.classes).items() if count > 1]
-        require(self.mixtures, "a detector needs at least one class")
-        require(not repeated, f"more than one model is named {listing(repeated)}")
+    def __init__(
+        self,
+        mixtures: Iterable[Mixture],
+        rescorer: Context | None = None,
+        *,
+        classes: Iterable[str] | None = None,
+        **options: Any,
+    ) -> None:
         self.options = DetectorOptions(**options)
-        self._ops, self._dtype = self.options.ops(), self.options.dtype()
-        # The other half is for decoded images, the filters' spectra and the kernels' own buffers.
-        self._budget = self.options.budget(GB) // 2
-        self._groups = []
-        for labels in by_geometry(self.mixtures):
-            alike = [self.mixtures[label] for label in labels]
-            self._groups.append(
-                (
-                    self._tensor(labels),
-                    BoxFinder(Scorer(alike, self._ops, self.options.levels_per_octave, self.options.sizes), alike),
-                )
-            )
-        self._calibration = self._tensor([mixture.calibration for mixture in self.mixtures]).float()
-        self._scales: dict[int, Scales] = {}  # classes with one cell size share a pyramid
-        for scales in (finder.scorer.scales for _, finder in self._groups):
-            self._scales[scales.cell_size] = scales | self._scales.get(scales.cell_size, scales)
+        every = list(mixtures)
+        known = [mixture.name for mixture in every]
+        require(every, "a detector needs at least one class")
+        require(rescorer or not self.options.context, "this model has no context; fit it with `dpm context`")
+        self.classes = choose(classes, known, "the model")
+        repeated = [name for name, count in Counter(known).items() if count > 1 and name in self.classes]
+        require(not repeated, f"more than one model is named {listing(repeated)}")
+        self.mixtures = tuple(every[known.index(name)] for name in self.classes)
+        self._rescorer = rescorer if self.options.context or self.classes == known else None
+        self._scored = every if self._rescorer else list(self.mixtures)
+        self._pipeline = Pipeline(self._scored, self.options)
+        self._calibration = self._tensor([mixture.calibration for mixture in self._scored]).float()
+        self._floors = self._tensor([mixture.floor for mixture in self._scored]).float()
+        self._labels = self._tensor([self.classes.index(m.name) if m in self.mixtures else -1 for m in self._scored])
+        self._context = rescorer.weights.to(self.device) if rescorer and self.options.context else None
 
     @classmethod
-    def load(
-        cls, source: StrPath | Iterable[StrPath], *, classes: Iterable[str] | None = None, **options: Any
-    ) -> "Detector":
-        """Open a bundled name, a model file, a voc-release5 .mat, or a folder or list of them."""
-        mixtures = [mixture for path in store.model_files(source) for mixture in store.read_mixtures(path)]
-        return cls(_only(mixtures, classes), **options)
+    def load(cls, source: StrPath | Iterable[StrPath], **options: Any) -> "Detector":
+        """Open a bundled name, a model file, a voc-release5 .mat, or a folder or list of them.
+
+        `classes` keeps only those, in that order. Joining several files drops their context.
+        """
+        models = [store.read_model(path) for path in store.model_files(source)]
+        mixtures = [mixture for own, _ in models for mixture in own]
+        return cls(mixtures, models[0][1] if len(models) == 1 else None, **options)
 
     def select(self, classes: Collection[str]) -> "Detector":
         """A detector of only these classes, in this order."""
         if list(classes) == self.classes:
             return self
-        return Detector(_only(self.mixtures, classes), **vars(self.options))
+        return Detector(self._scored, self._rescorer, classes=classes, **vars(self.options))
 
-    def save(self, path: StrPath, precision: str = "float32") -> None:
-        """Write one model file. With `precision="half"` it is half the size."""
-        store.write_mixtures(path, self.mixtures, replace(self.options, precision=precision).dtype())
+    def save(self, path: StrPath) -> None:
+        """Write one model file. If it has context, that is with all the classes that the context needs."""
+        store.write_model(path, self._scored, self._rescorer)
 
     @property
     def device(self) -> torch.device:
-        return self._ops.device
+        return self._pipeline.ops.device
 
     @property
     def floors(self) -> dict[str, float]:
         """The thresholds for evaluation, which are far below those for display."""
-        return {mixture.name: mixture.floor for mixture in self.mixtures}
+        return {mixture.name: -math.inf if self.options.context else mixture.floor for mixture in self.mixtures}
 
     def fingerprint(self) -> str:
         """Equal for detectors that give equal results."""
-        classes, tensors = store.pack(self.mixtures, torch.float32)
-        digest = hashlib.sha256(repr((classes, replace(self.options, memory=None), self._dtype)).encode())
+        classes, tensors = store.pack(self._scored, self._rescorer)
+        settings = classes, self.classes, replace(self.options, memory=None), self._pipeline.dtype
+        digest = hashlib.sha256(repr(settings).encode())
         for tensor in tensors.values():
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()
@@ -151,64 +135,40 @@ class Detector:
         return ((*waiting.popleft(), found) for found in self._stream(readable(), threshold))
 
     def _stream(self, images: Iterable[Tensor], threshold: Threshold) -> Iterator[Detections]:
-        detect = partial(self._detect, thresholds=self._thresholds(threshold))
-        return chain.from_iterable(
-            in_batches(detect, images, self._working_bytes, min(self._budget, self._ops.best_batch_bytes))
-        )
-
-    def _working_bytes(self, image: Tensor) -> float:
-        return sum(finder.scorer.working_bytes(image.numel() // 3) for _, finder in self._groups)
+        detect, pipeline = partial(self._detect, thresholds=self._thresholds(threshold)), self._pipeline
+        return chain.from_iterable(in_batches(detect, images, pipeline.working_bytes, pipeline.batch_bytes))
 
     def _tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, device=self.device)
 
     def _thresholds(self, threshold: Threshold) -> Tensor:
-        if threshold is None:
-            threshold = {}
-        elif not isinstance(threshold, Mapping):
-            threshold = dict.fromkeys(self.classes, threshold)
-        choose(threshold or None, self.classes, "the detector")
-        values = [float(threshold.get(mixture.name, mixture.threshold)) for mixture in self.mixtures]
-        require(not any(map(math.isnan, values)), "threshold must be a number")
-        return self._tensor(values).float()
+        """One for each scored class; nothing passes that of a class that is not reported."""
+        values = {mixture.name: 0 if self.options.context else mixture.threshold for mixture in self.mixtures}
+        if isinstance(threshold, Mapping):
+            values |= {name: threshold[name] for name in choose(threshold, self.classes, "the detector")}
+        elif threshold is not None:
+            values = dict.fromkeys(values, threshold)
+        require(not any(map(math.isnan, values.values())), "threshold must be a number")
+        return self._tensor([float(values.get(mixture.name, math.inf)) for mixture in self._scored])
 
     def _detect(self, images: Sequence[Tensor], thresholds: Tensor) -> list[Detections]:
-        tiled = self._working_bytes(images[0]) > self._budget  # such an image is alone in its batch
-        built = (
-            {}
-            if tiled
-            else {size: pyramid.build(images, each, self._ops, self._dtype) for size, each in self._scales.items()}
-        )
-        most_parts, pieces = max(finder.scorer.part_count for _, finder in self._groups), []
-        for labels, finder in self._groups:
-            scorer, size = finder.scorer, np.array([images[0].shape[:2]])
-            own = thresholds[labels]
-            lowest = finder.window_thresholds(own)
-            if tiled:
-                windows, shifts = windows_by_tiles(scorer, images[0], lowest, self._dtype, self._budget)
-                found = finder.find(size, windows, own, shifts.__getitem__)
-            else:
-                pyramids = built[scorer.scales.cell_size]
-                found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), lowest), own)
-            if self.options.sizes != ANY_SIZE:
-                longer = (found.box[:, 2:] - found.box[:, :2]).amax(1)
-                found = take(found, (longer >= self.options.sizes[0]) & (longer <= self.options.sizes[1]))
-            parts = F.pad(found.parts, (0, 0, 0, most_parts - found.parts.shape[1]), value=torch.nan)
-            pieces.append(found._replace(label=labels[found.label], parts=parts))
-        return self._by_image(concatenate(pieces), len(images))
-
-    def _by_image(self, found: Found, count: int) -> list[Detections]:
-        found = take(found, ranked(found.image, found.score))
+        found = self._pipeline(images, thresholds if self._context is None else self._floors)
         slope, intercept = self._calibration[found.label].unbind(1)
-        confidence = torch.sigmoid(slope * found.score + intercept)
-        whole = Detections(found.box, found.score, confidence, found.label, found.component, found.parts)
-        starts = torch.searchsorted(found.image, torch.arange(count + 1, device=self.device)).tolist()
+        log_odds = slope * found.score + intercept
+        if self._context is not None:
+            sizes = upload(np.array([image.shape[:2] for image in images]), self.device)
+            inputs = context.features(found.image, found.label, log_odds, found.box, sizes, len(self._scored))
+            log_odds = (inputs * self._context[found.label]).sum(1)
+            shown = (log_odds > thresholds[found.label]).nonzero()[:, 0]
+            found, log_odds = take(found._replace(score=log_odds), shown), log_odds[shown]
+        return self._by_image(found, log_odds.sigmoid(), len(images))
+
+    def _by_image(self, found: Found, confidence: Tensor, count: int) -> list[Detections]:
+        order = ranked(found.image, found.score)
+        whole = Detections(found.box, found.score, confidence, self._labels[found.label], found.component, found.parts)
+        starts = torch.searchsorted(found.image[order], torch.arange(count + 1, device=self.device)).tolist()
+        whole = whole[order]
         return [whole[start:stop] for start, stop in pairwise(starts)]
-
-
-def _only(mixtures: Sequence[Mixture], classes: Iterable[str] | None) -> list[Mixture]:
-    names = dict.fromkeys(choose(classes, [mixture.name for mixture in mixtures], "the model"))
-    return [mixture for name in names for mixture in mixtures if mixture.name == name]
 
 
 def load(source: StrPath | Iterable[StrPath], **options: Any) -> Detector:

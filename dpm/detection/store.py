@@ -6,10 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dpm import storage
+from dpm.detection.context import Context
 from dpm.detection.model import Mixture, Template
 from dpm.detection.release5 import read_release5
 from dpm.errors import InputError, listing, require
@@ -38,31 +38,34 @@ def model_files(source: StrPath | Iterable[StrPath]) -> list[Path]:
     return inside or [path]
 
 
-def read_mixtures(path: Path) -> list[Mixture]:
+def read_model(path: Path) -> tuple[list[Mixture], Context | None]:
     if path.suffix.lower() == ".mat":
-        return [read_release5(path)]
+        return [read_release5(path)], None
     description, tensors = storage.read(path, KIND)
     try:
-        return unpack(description["classes"], tensors)
-    except (InputError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error!r}") from error
+        mixtures = unpack(description["classes"], tensors)
+        context = Context(tensors["context"].float()) if "context" in tensors else None
+        require(not context or len(context.weights) == len(mixtures), "its context is for other classes")
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error}{' is missing' * isinstance(error, KeyError)}") from error
+    return mixtures, context
 
 
-def write_mixtures(path: StrPath, mixtures: Sequence[Mixture], dtype: torch.dtype) -> None:
-    classes, tensors = pack(mixtures, dtype)
+def write_model(path: StrPath, mixtures: Sequence[Mixture], context: Context | None) -> None:
+    classes, tensors = pack(mixtures, context)
     storage.write(path, KIND, {"classes": classes}, tensors)
 
 
-def pack(mixtures: Sequence[Mixture], dtype: torch.dtype) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
-    """JSON and tensors, with the filters stored as `dtype`."""
-    classes, tensors = [], {}
+def pack(mixtures: Sequence[Mixture], context: Context | None = None) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
+    """A model as JSON and tensors."""
+    classes, tensors = [], {"context": context.weights} if context else {}
     for label, mixture in enumerate(mixtures):
         classes.append({name: getattr(mixture, name) for name in _SETTINGS} | {"templates": len(mixture.templates)})
         if mixture.box_predictor is not None:
             tensors[f"{label}.box_predictor"] = mixture.box_predictor
         for index, template in enumerate(mixture.templates):
             for name, tensor in vars(template).items():
-                tensors[f"{label}.{index}.{name}"] = tensor.to(dtype) if name in ("root", "parts") else tensor
+                tensors[f"{label}.{index}.{name}"] = tensor
     return classes, tensors
 
 

@@ -93,7 +93,8 @@ def _score(
     step, first, last = (np.array([tile[field] for tile in tiles]) for field in (0, 2, 3))
     origin = np.maximum(first - _HALO_BEFORE, 0)
     lookup = np.full((len(tiles), step.max() + 1 - scales.first_step), -1)
-    crops, cell_sizes = [], []
+    crops: list[Tensor] = []
+    cell_sizes = []
     for index, tile in enumerate(tiles):
         for depth, (raster, cell_size) in enumerate(tile.levels):
             lookup[index, tile.step - depth * scales.levels_per_octave - scales.first_step] = len(crops)

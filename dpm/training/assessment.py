@@ -97,6 +97,5 @@ def name_unreached(course: Course, images: TrainingImages) -> None:
         for image, box in zip(truth.image[unreached], truth.box[unreached])
     ]
     if len(unreached):
-        course.report.note(
-            f"No template fits {len(unreached)} of the {course.report.boxes} boxes: {listing(course.report.unreached, 3)}."
-        )
+        examples = listing(course.report.unreached, 3)
+        course.report.note(f"No template fits {len(unreached)} of the {course.report.boxes} boxes: {examples}.")

@@ -89,7 +89,7 @@ class Course:
             )
 
     def save(self, path: Path) -> None:
-        classes, tensors = store.pack([self.result] if self.result else [], torch.float32)
+        classes, tensors = store.pack([self.result] if self.result else [])
         for index, learner in enumerate(self.learners):
             own = {"weights": learner.weights, "anchors": learner.layout.anchors}
             own |= {name: torch.from_numpy(column).int() for name, column in learner.cache.examples._asdict().items()}

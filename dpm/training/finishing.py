@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.detection.boxes import BoxFinder, Found, clip, predictor_inputs, predictor_scale
-from dpm.detection.detector import DetectorOptions
 from dpm.detection.model import Mixture
+from dpm.detection.options import DetectorOptions
 from dpm.detection.scorer import Scorer
 from dpm.evaluation.precision import Curve, Guesses, Truth, match
 from dpm.features.pyramid import ImagePyramids
@@ -59,7 +59,8 @@ def _ridge(inputs: Tensor, targets: Tensor, strength: float) -> Tensor:
     """The constant comes first."""
     inputs = F.pad(inputs, (1, 0), value=1)
     penalty = F.pad(inputs.new_ones(inputs.shape[1] - 1), (1, 0), value=_CONSTANT_PENALTY) * strength + 1e-6
-    return torch.linalg.solve(inputs.T @ inputs + penalty.diag(), inputs.T @ targets).float()
+    solution: Tensor = torch.linalg.solve(inputs.T @ inputs + penalty.diag(), inputs.T @ targets).float()
+    return solution
 
 
 def viable_rules(truth: Truth, boxes: Ints) -> list[Rule]:

@@ -59,7 +59,7 @@ class Layout:
 
     @property
     def length(self) -> int:
-        return max(self.root(template).stop for template in range(len(self.sizes)))
+        return max(int(self.root(template).stop) for template in range(len(self.sizes)))
 
     def penalties(self) -> Tensor:
         """(length,) each weight's factor in the regulariser."""

@@ -24,7 +24,7 @@ from dpm.training.settings import TrainSettings
 from dpm.training.trainer import Trainer
 from dpm.viz.report import write_report
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, HELD_OUT_FILE = "model.safetensors", "held-out.json"
 
 
 def train(
@@ -57,8 +57,9 @@ def train(
 
         write_text(out / "config.yaml", yaml.safe_dump(asdict(settings), sort_keys=False, allow_unicode=True))
         write_report(out / "report.html", detector.mixtures, [course.report for course in plan.courses])
+        (out / HELD_OUT_FILE).unlink(missing_ok=True)
         if assessed := [course for course in plan.courses if course.holds_out]:
-            write_held_out(out / "held-out.json", assessed, plan.order.held_out, plan.images)
+            write_held_out(out / HELD_OUT_FILE, assessed, plan.order.held_out, plan.images)
         detector.save(out / MODEL_FILE)
         for checkpoint in out.glob("checkpoint-*.safetensors"):
             checkpoint.unlink()

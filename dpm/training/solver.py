@@ -84,7 +84,8 @@ class _Loss:
         """The derivative by each vector's score."""
         counted = (violations == self._worst(violations)[self.group]).float()
         share = counted / torch.zeros_like(counted).index_add_(0, self.group, counted)[self.group].clamp(min=1)
-        return -self.terms.sign * self.terms.cost * share * (violations / self.smoothing).clamp(0, 1)
+        slopes: Tensor = -self.terms.sign * self.terms.cost * share * (violations / self.smoothing).clamp(0, 1)
+        return slopes
 
 
 class _Curvature:

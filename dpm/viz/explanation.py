@@ -64,11 +64,11 @@ def explain(mixture: Mixture, pixels: Tensor, levels_per_octave: int) -> Explana
             [each[y : y + len(total), x : x + total.shape[1]] for each, (y, x) in zip(moved, layer.offset[own])]
         )
         responses = every.permute(2, 0, 1)[own]
-    levels = (features.level(int(level)) for level in region[:2])
+    levels = features.level(int(region.root_level)), features.level(int(region.part_level))
     (y, x), (top, left) = best.cell[0].tolist(), region.corner.tolist()
     return Explanation(
         component, (y, x), *levels, total - transformed.sum(0), responses, transformed, total, (top, left)
-    )  # type: ignore[call-arg]
+    )
 
 
 def _responses(features: Pyramid, layer: Layer, level: int) -> Tensor:
@@ -81,7 +81,7 @@ def explanation_figure(detector: Detector, image: ImageLike) -> "Figure":
     """The detector's highest-scoring window in the image, step by step."""
     pixels = to_pixels(image).cpu()
     as_input = pixels.permute(2, 0, 1) / 255
-    found = detector(as_input, threshold=-3.0)[:1]
+    found = detector(as_input, threshold=detector.floors if detector.options.context else -3.0)[:1]
     require(len(found), "there is no detection to explain: the image is smaller than every template")
     mixture = detector.mixtures[int(found.labels[0])]
     maps = explain(mixture, pixels, detector.options.levels_per_octave)

@@ -31,7 +31,8 @@ def _strokes(side: int) -> Floats:
 
 def strengths(cells: Tensor) -> Floats:
     """(..., 9) the positive weight on each unsigned direction."""
-    return cells[..., :27].unflatten(-1, (3, 9)).clamp(min=0).sum(-2).double().cpu().numpy()
+    summed: Floats = cells[..., :27].unflatten(-1, (3, 9)).clamp(min=0).sum(-2).double().cpu().numpy()
+    return summed
 
 
 def glyphs(strength: Floats, side: int = GLYPH) -> Floats:

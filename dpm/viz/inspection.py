@@ -60,7 +60,7 @@ def _classes(dataset: Dataset) -> dict[str, dict[str, Any]]:
     def describe(name: str) -> dict[str, Any]:
         image, ignored, *sides = np.reshape(rows[name], (-1, 4)).T
         counts = {"images": len(set(image)), "boxes": int((ignored == 0).sum()), "ignored": int(ignored.sum())}
-        spread = [np.percentile(side, [0, 50, 100]).round(1).tolist() if len(side) else [] for side in sides]
+        spread: list[Any] = [np.percentile(side, [0, 50, 100]).round(1).tolist() if len(side) else [] for side in sides]
         return counts | {"width": spread[0], "height": spread[1]}
 
     return {name: describe(name) for name in dataset.classes}

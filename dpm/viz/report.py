@@ -79,7 +79,8 @@ def write_report(path: Path, mixtures: Sequence[Mixture], reports: Sequence[Clas
 def _section(mixture: Mixture, report: ClassReport) -> Iterator[str]:
     yield from (f"<p>{escape(note)}</p>" for note in report.notes)
     if report.unreached:
-        yield f"<details><summary>Boxes that no template fits</summary>{'<br>'.join(map(escape, report.unreached))}</details>"
+        names = "<br>".join(map(escape, report.unreached))
+        yield f"<details><summary>Boxes that no template fits</summary>{names}</details>"
     yield _figure(model_figure(mixture), "Learned filters")
     yield f'<div class="row">{_figure(training_figure(report.rounds), "Training curves")}'
     if report.ap is not None:
@@ -128,4 +129,5 @@ def _mistake(path: str, box: list[float], score: float | None) -> str:
 
 
 def _embedded(buffer: io.BytesIO, kind: str, description: str) -> str:
-    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    content = base64.b64encode(buffer.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">'

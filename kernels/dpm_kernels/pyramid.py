@@ -53,7 +53,8 @@ class Levels(NamedTuple):
 
 def hog_size(pixels: Ints, cell_size: Ints | int) -> Ints:
     """Cells along a side: the grid rounds halves up, and its outer ring only serves normalisation."""
-    return np.maximum((2 * pixels + cell_size) // (2 * cell_size) - 2, 0)
+    cells: Ints = np.maximum((2 * pixels + cell_size) // (2 * cell_size) - 2, 0)
+    return cells
 
 
 @dataclass(frozen=True, eq=False)

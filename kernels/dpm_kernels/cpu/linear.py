@@ -15,10 +15,10 @@ _AHEAD = 1024  # elements to prefetch; rows are scattered, so the hardware alone
 
 def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) -> Tensor:
     result = np.empty(len(rows), np.float32)
-    matrix, vectors, columns = array(examples), array(weights), (array(rows), array(template), result)
+    matrix, vectors, row, own = map(array, (examples, weights, rows, template))
 
     def multiply(some: slice) -> None:
-        _dot_rows(matrix, vectors, *(column[some] for column in columns), scratch("sums", CHANNELS))
+        _dot_rows(matrix, vectors, row[some], own[some], result[some], scratch("sums", CHANNELS))
 
     workers.run(multiply, spans(len(rows), _ROWS_A_TASK))
     return torch.from_numpy(result)
@@ -36,11 +36,12 @@ def _dot_rows(examples: Array, weights: Array, rows: Array, template: Array, res
 
 def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, templates: int) -> Tensor:
     used = np.flatnonzero(array(factors))
-    matrix, columns = array(examples), [array(column)[used] for column in (rows, template, factors)]
+    matrix = array(examples)
+    row, own, factor = (array(column)[used] for column in (rows, template, factors))
 
     def add(some: slice) -> Array:
         total = np.zeros((templates, matrix.shape[1]), np.float32)
-        _sum_rows(matrix, *(column[some] for column in columns), total)
+        _sum_rows(matrix, row[some], own[some], factor[some], total)
         return total
 
     # Fixed spans, added in order, give one result on any number of threads.

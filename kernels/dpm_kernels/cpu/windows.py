@@ -52,12 +52,12 @@ def _best_windows(scores: Array, members: Array, threshold: float, start: int, s
 
 def best_shifts(pyramid: Pyramid, layer: Layer, part: Tensor, level: Tensor, anchor: Tensor) -> Tensor:
     shifts = np.empty((len(part), 2), np.int64)
-    fixed = [array(tensor) for tensor in (pyramid.cells, layer.filters, layer.cost, layer.first, layer.last)]
-    queries = array(part), array(pyramid.extents)[array(level)], array(anchor), shifts
+    fixed = array(pyramid.cells), array(layer.filters), array(layer.cost), array(layer.first), array(layer.last)
+    parts, extents, anchors = array(part), array(pyramid.extents)[array(level)], array(anchor)
 
     def place(some: slice) -> None:
         patch, responses = scratch("patch", _SIDE, _SIDE, CHANNELS), scratch("shifted", _SHIFTS, _SHIFTS, LANES)
-        _best_shifts(*fixed, *(column[some] for column in queries), patch, responses)
+        _best_shifts(*fixed, parts[some], extents[some], anchors[some], shifts[some], patch, responses)
 
     workers.run(place, spans(len(part), 256))
     return torch.from_numpy(shifts)

@@ -4,7 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from dpm_kernels.cuda.launch import Block, jit, launch
+from dpm_kernels.cuda.launch import jit, launch
 
 
 def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
 
 
 @jit
-def _corners(box: Block, valid: Block) -> tuple[Block, ...]:
+def _corners(box: tl.tensor, valid: tl.tensor) -> tuple[tl.tensor, ...]:
     return (
         tl.load(box, valid, 0.0),
         tl.load(box + 1, valid, 0.0),
@@ -25,7 +25,7 @@ def _corners(box: Block, valid: Block) -> tuple[Block, ...]:
 
 
 @jit
-def _suppress(boxes: Block, starts: Block, limits: Block, owner: Block, BLOCK: tl.constexpr) -> None:
+def _suppress(boxes: tl.tensor, starts: tl.tensor, limits: tl.tensor, owner: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Each sweep removes what the leader overlaps and finds the next leader. The first has no leader yet."""
     group = tl.program_id(0)
     start, stop = tl.load(starts + group), tl.load(starts + group + 1)

@@ -13,8 +13,6 @@ from torch import Tensor
 from dpm_kernels.tables import Ints, offsets, upload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Block = Any
-"""Whatever a kernel computes with: a pointer, a number, or a block of either."""
 
 INTERPRETED = triton.knobs.runtime.interpret
 
@@ -46,13 +44,13 @@ def launch_jobs(
 
 
 @jit
-def find_job(table: Block) -> tuple[Block, Block]:
+def find_job(table: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """A pointer to this program's row, and its number among the programs of that row."""
     job = table + tl.load(table + tl.program_id(0))
     return job + 1, (tl.program_id(0) - tl.load(job)).to(tl.int32)
 
 
 @jit
-def pair(pointer: Block) -> tuple[Block, Block]:
+def pair(pointer: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Two sizes or positions. Division is several times faster in 32 bits; only offsets need 64."""
     return tl.load(pointer).to(tl.int32), tl.load(pointer + 1).to(tl.int32)

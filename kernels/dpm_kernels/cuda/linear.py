@@ -3,7 +3,7 @@
 import triton.language as tl
 from torch import Tensor
 
-from dpm_kernels.cuda.launch import Block, block_size, jit, launch
+from dpm_kernels.cuda.launch import block_size, jit, launch
 from dpm_kernels.tables import ceil_div
 
 _ROWS, _COLUMNS = block_size(8, 16), block_size(256, 4)
@@ -32,9 +32,16 @@ def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, 
 
 @jit
 def _dot_rows(
-    examples: Block, rows: Block, template: Block, weights: Block, result: Block, count: Block, length: Block,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-) -> None:  # fmt: skip
+    examples: tl.tensor,
+    rows: tl.tensor,
+    template: tl.tensor,
+    weights: tl.tensor,
+    result: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
     index = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     example = examples + tl.load(rows + index, index < count, 0)[:, None] * length
     vector = weights + tl.load(template + index, index < count, 0)[:, None] * length
@@ -49,9 +56,17 @@ def _dot_rows(
 
 @jit
 def _sum_rows(
-    examples: Block, rows: Block, template: Block, factors: Block, partial: Block, count: Block, length: Block,
-    SPAN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-) -> None:  # fmt: skip
+    examples: tl.tensor,
+    rows: tl.tensor,
+    template: tl.tensor,
+    factors: tl.tensor,
+    partial: tl.tensor,
+    count: tl.tensor,
+    length: tl.tensor,
+    SPAN: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
     column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
     for first in range(0, SPAN, ROWS):

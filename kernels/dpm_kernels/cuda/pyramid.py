@@ -7,7 +7,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from dpm_kernels.cuda.launch import Block, block_size, find_job, jit, launch_jobs, pair
+from dpm_kernels.cuda.launch import block_size, find_job, jit, launch_jobs, pair
 from dpm_kernels.definitions import hog
 from dpm_kernels.pyramid import Levels, Pyramid, Rasters, blank_pyramid
 from dpm_kernels.tables import ceil_div, offsets, upload
@@ -59,7 +59,7 @@ def _join(images: Sequence[Tensor], device: torch.device) -> Tensor:
 
 
 @jit
-def _tap(output: Block, before: Block, after: Block, tap: Block) -> tuple[Block, Block]:
+def _tap(output: tl.tensor, before: tl.tensor, after: tl.tensor, tap: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """A source sample and its weight. Edges are counted in 1/after of a sample, which makes them whole."""
     low = output * before
     sample = low // after + tap
@@ -69,7 +69,7 @@ def _tap(output: Block, before: Block, after: Block, tap: Block) -> tuple[Block,
 
 
 @jit
-def _resize(table: Block, pixels: Block, BLOCK: tl.constexpr) -> None:
+def _resize(table: tl.tensor, pixels: tl.tensor, BLOCK: tl.constexpr) -> None:
     job, block = find_job(table)
     source_height, source_width = pair(job + 1)
     height, width = pair(job + 4)
@@ -90,13 +90,15 @@ def _resize(table: Block, pixels: Block, BLOCK: tl.constexpr) -> None:
 
 
 @jit
-def _difference(centre: Block, step: Block, inner: Block) -> Block:
+def _difference(centre: tl.tensor, step: tl.tensor, inner: tl.tensor) -> tl.tensor:
     value = tl.load(centre + step, inner, 0.0) - tl.load(centre - step, inner, 0.0)
     return tl.where(tl.abs(value) > _GRADIENT_FLOOR, value, 0.0)
 
 
 @jit
-def _gradients(table: Block, pixels: Block, magnitude: Block, direction: Block, BLOCK: tl.constexpr) -> None:
+def _gradients(
+    table: tl.tensor, pixels: tl.tensor, magnitude: tl.tensor, direction: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     job, block = find_job(table)
     height, width = pair(job + 1)
     pixel = block * BLOCK + tl.arange(0, BLOCK)
@@ -120,7 +122,9 @@ def _gradients(table: Block, pixels: Block, magnitude: Block, direction: Block, 
 
 
 @jit
-def _histograms(table: Block, magnitude: Block, direction: Block, sums: Block, BLOCK: tl.constexpr) -> None:
+def _histograms(
+    table: tl.tensor, magnitude: tl.tensor, direction: tl.tensor, sums: tl.tensor, BLOCK: tl.constexpr
+) -> None:
     """Each cell gathers its pixels' votes, so there are no atomics: 18 signed bins, 9 unsigned, then the energy."""
     job, block = find_job(table)
     height, width = pair(job + 1)
@@ -147,7 +151,7 @@ def _histograms(table: Block, magnitude: Block, direction: Block, sums: Block, B
 
 
 @jit
-def _normalise(table: Block, sums: Block, cells: Block, BLOCK: tl.constexpr) -> None:
+def _normalise(table: tl.tensor, sums: tl.tensor, cells: tl.tensor, BLOCK: tl.constexpr) -> None:
     job, block = find_job(table)
     rows, columns = pair(job + 2)
     cell = block * BLOCK + tl.arange(0, BLOCK)[:, None]

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from dpm_kernels.bank import Bank, Regions, layers
-from dpm_kernels.cuda.launch import Block, block_size, find_job, jit, launch_jobs, pair
+from dpm_kernels.cuda.launch import block_size, find_job, jit, launch_jobs, pair
 from dpm_kernels.definitions import atlas
 from dpm_kernels.pyramid import Pyramid
 from dpm_kernels.tables import ceil_div, offsets
@@ -29,31 +29,41 @@ def score_regions(pyramid: Pyramid, bank: Bank, regions: Regions) -> Tensor:
             ceil_div(wanted[:, 0], _ROWS) * ceil_div(wanted[:, 1], _COLUMNS),
             canvas, transformed, layer.taps, layer.first, layer.last,
             filters, canvas.shape[1], canvas.shape[2], transformed.shape[1],
-            across=ceil_div(filters, _FILTERS), MOVABLE=layer.radius > 0, ROWS=_ROWS, COLUMNS=_COLUMNS, FILTERS=_FILTERS,
+            across=ceil_div(filters, _FILTERS), MOVABLE=layer.radius > 0,
+            ROWS=_ROWS, COLUMNS=_COLUMNS, FILTERS=_FILTERS,
         )  # fmt: skip
         del canvas
+        first_filter = torch.searchsorted(layer.component, torch.arange(len(scores) + 1, device=scores.device))
         launch_jobs(
             _sum_filters,
             [starts[:-1], regions.size, map_starts[:-1], wanted[:, 1], regions.octave,
              regions.corner, sizes[regions.root_level], sizes[regions.part_level]],
             ceil_div(regions.size.prod(1), _WINDOWS),
-            transformed, scores, torch.searchsorted(layer.component, torch.arange(len(scores) + 1, device=scores.device)),
-            layer.offset, bank.bias, bank.bounds, transformed.shape[1], scores.shape[1],
+            transformed, scores, first_filter, layer.offset, bank.bias, bank.bounds,
+            transformed.shape[1], scores.shape[1],
             across=len(scores), FIRST=layer is bank.roots, BLOCK=_WINDOWS,
         )  # fmt: skip
     return scores
 
 
 @jit
-def _responses(row: Block, x: Block, columns: Block, depth: Block, present: Block) -> Block:
+def _responses(row: tl.tensor, x: tl.tensor, columns: tl.tensor, depth: tl.tensor, present: tl.tensor) -> tl.tensor:
     return tl.load(row + x * depth, present & (x >= -_GUTTER) & (x < columns), 0.0).to(tl.float32)
 
 
 @jit
 def _across(
-    origin: Block, y: Block, x: Block, size: Block, pitch: Block, depth: Block,
-    taps: Block, first: Block, last: Block, present: Block,
-) -> Block:  # fmt: skip
+    origin: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    size: tl.tensor,
+    pitch: tl.tensor,
+    depth: tl.tensor,
+    taps: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    present: tl.tensor,
+) -> tl.tensor:
     """The horizontal pass over row y. Only the loads depend on y, so the compiler keeps the costs in registers."""
     row, readable = origin + y.to(tl.int64) * pitch * depth, present & (y >= -_GUTTER) & (y < size[0])
     best = tl.full((x.shape[0], taps.shape[1]), -float("inf"), tl.float32)
@@ -65,16 +75,27 @@ def _across(
 
 
 @jit
-def _down(upper: Block, lower: Block, taps: Block) -> Block:
+def _down(upper: tl.tensor, lower: tl.tensor, taps: tl.tensor) -> tl.tensor:
     return tl.maximum(upper - tl.load(taps), lower - tl.load(taps + 1))
 
 
 @jit
 def _transform(
-    table: Block, canvas: Block, transformed: Block, all_taps: Block, all_first: Block, all_last: Block,
-    filters: Block, pitch: Block, depth: Block, positions: Block,
-    MOVABLE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, FILTERS: tl.constexpr,
-) -> None:  # fmt: skip
+    table: tl.tensor,
+    canvas: tl.tensor,
+    transformed: tl.tensor,
+    all_taps: tl.tensor,
+    all_first: tl.tensor,
+    all_last: tl.tensor,
+    filters: tl.tensor,
+    pitch: tl.tensor,
+    depth: tl.tensor,
+    positions: tl.tensor,
+    MOVABLE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    FILTERS: tl.constexpr,
+) -> None:
     """Walk down a strip once, with the open output rows in registers. Each filter's map comes out contiguous."""
     job, block = find_job(table)
     size = pair(job + 1)
@@ -114,16 +135,25 @@ def _transform(
 
 
 @jit
-def _exists(position: Block, bounds: Block, root_size: Block, part_size: Block) -> Block:
+def _exists(position: tl.tensor, bounds: tl.tensor, root_size: tl.tensor, part_size: tl.tensor) -> tl.tensor:
     fits = (position <= tl.load(root_size) + tl.load(bounds + 2)) & (position >= tl.load(bounds))
     return fits & (2 * position <= tl.load(part_size) + tl.load(bounds + 4))
 
 
 @jit
 def _sum_filters(
-    table: Block, transformed: Block, scores: Block, first_filter: Block, offset: Block, bias: Block, bounds: Block,
-    positions: Block, windows: Block, FIRST: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    table: tl.tensor,
+    transformed: tl.tensor,
+    scores: tl.tensor,
+    first_filter: tl.tensor,
+    offset: tl.tensor,
+    bias: tl.tensor,
+    bounds: tl.tensor,
+    positions: tl.tensor,
+    windows: tl.tensor,
+    FIRST: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     job, block = find_job(table)
     rows, columns = pair(job + 1)
     component, pitch = tl.program_id(1).to(tl.int64), tl.load(job + 4)

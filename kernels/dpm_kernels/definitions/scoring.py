@@ -33,7 +33,7 @@ def score_regions(pyramid: Pyramid, bank: Bank, regions: Regions) -> Tensor:
 
 def _existing(bounds: Tensor, corner: Ints, size: torch.Size, root_size: Ints, part_size: Ints) -> Tensor:
     """(components, rows, columns): whether the root and all the anchors lie within the model's padding."""
-    along = []
+    along: list[Tensor] = []
     for axis in range(2):
         position = torch.arange(size[axis], device=bounds.device) + corner[axis]
         first, last_root, last_part = bounds[:, :, axis, None].unbind(1)

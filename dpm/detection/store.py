@@ -16,6 +16,7 @@ from dpm.errors import InputError, listing, require
 from dpm.files import StrPath
 
 KIND = "detector"
+_MAX_BYTES = 1 << 30
 BUNDLED = Path(__file__).parents[1] / "weights"
 _SETTINGS = [field.name for field in fields(Mixture) if field.name not in ("templates", "box_predictor")]
 
@@ -39,6 +40,7 @@ def model_files(source: StrPath | Iterable[StrPath]) -> list[Path]:
 
 
 def read_model(path: Path) -> tuple[list[Mixture], Context | None]:
+    require(path.stat().st_size <= _MAX_BYTES, f"{path} is larger than the limit of {_MAX_BYTES >> 30} GB for a model")
     if path.suffix.lower() == ".mat":
         return [read_release5(path)], None
     description, tensors = storage.read(path, KIND)

@@ -65,11 +65,11 @@ class Curve:
 
     @property
     def recall(self) -> Floats:
-        return self.hit.cumsum(dtype=np.float64) / max(self.objects, 1)
+        return np.asarray(self.hit.cumsum() / max(self.objects, 1))
 
     @property
     def precision(self) -> Floats:
-        return self.hit.cumsum(dtype=np.float64) / np.arange(1, len(self.hit) + 1, dtype=np.float64)
+        return np.asarray(self.hit.cumsum() / np.arange(1, len(self.hit) + 1))
 
     def _envelope(self) -> Floats:
         return np.maximum.accumulate(self.precision[::-1])[::-1]

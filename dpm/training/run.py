@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpm.data.dataset import Dataset
-from dpm.data.formats import FOR_TRAINING, read_for
+from dpm.data.formats import CROPS, FOR_TRAINING, read_for
 from dpm.detection.detector import Detector
 from dpm.detection.model import Mixture
 from dpm.errors import log, report_problems, require
@@ -43,6 +43,9 @@ def train(
         )
     margin = settings.margin or ([0, 0] if settings.model.parts == 0 else None)
     dataset = data if isinstance(data, Dataset) else read_for(data, settings, FOR_TRAINING, margin)
+    if dataset.format == CROPS and settings.classes and len(settings.classes) == 1:  # names the crops' class
+        renamed = [replace(crop, labels=settings.classes * len(crop.labels)) for crop in dataset.samples]
+        dataset = replace(dataset, samples=renamed, classes=settings.classes)
     if out:
         check_writable(out)
     plan = make_plan(dataset, settings, progress)

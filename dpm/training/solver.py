@@ -84,8 +84,7 @@ class _Loss:
         """The derivative by each vector's score."""
         counted = (violations == self._worst(violations)[self.group]).float()
         share = counted / torch.zeros_like(counted).index_add_(0, self.group, counted)[self.group].clamp(min=1)
-        slopes: Tensor = -self.terms.sign * self.terms.cost * share * (violations / self.smoothing).clamp(0, 1)
-        return slopes
+        return -self.terms.sign * self.terms.cost * share * (violations / self.smoothing).clamp(0, 1)
 
 
 class _Curvature:
@@ -105,7 +104,7 @@ class _Curvature:
 
     def solve(self, gradient: Tensor) -> Tensor:
         if not self.count:
-            return gradient * (0.1 / gradient.norm().clamp(min=1e-20))
+            return 0.1 * torch.nn.functional.normalize(gradient.flatten(), dim=0).view_as(gradient)
         size, flat = len(self.pairs), self.pairs.flatten(0, 1)
         order = torch.arange(max(self.count - size, 0), self.count, device=flat.device) % size
         sy, yy = self.products[order][:, :, order].unbind(1)

@@ -13,6 +13,14 @@ from dpm.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+OUTPUT_MARK = ".dpm-output"
+"""Lies in each folder of pictures that a command drew, so that a later search does not take them for input."""
+
+
+def as_path(path: StrPath) -> Path:
+    """Shells leave the ~ in `option=~/photos` alone. `Path.expanduser` would raise on an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
@@ -34,6 +42,14 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def claim_folder(folder: Path) -> bool:
+    """Make a folder for pictures. If it is new or empty, mark it as ours; returns whether it is ours."""
+    check_writable(folder)
+    if not any(folder.iterdir()):
+        (folder / OUTPUT_MARK).touch()
+    return (folder / OUTPUT_MARK).exists()
 
 
 def write_text(path: StrPath, text: str) -> None:

@@ -149,7 +149,7 @@ def test_configs_mean_the_same_in_python(groups):
 
 def test_show_and_inspect(cli, weights, scenes):
     assert cli("show", f"weights={weights}", f"source={scenes}/JPEGImages/0030.jpg")[0] == 0
-    assert {path.name for path in Path("runs/show").iterdir()} == {
+    assert {path.name for path in Path("runs/show").glob("*.png")} == {
         "explanation.png",
         "model-cart.png",
         "model-figure.png",
@@ -242,3 +242,10 @@ def test_the_scripts_are_the_commands():
             [sys.executable, Path(__file__).parents[1] / f"{name}.py"], capture_output=True, text=True
         )
         assert (result.returncode, f"dpm {name} needs" in result.stderr) == (2, True)
+
+
+def test_other_peoples_files_are_not_replaced(cli, scenes):
+    for name, command in (("config.yaml", "train"), ("samples.jpg", "inspect")):
+        Path(name).write_text("mine")
+        status, text = cli(command, f"data={scenes}", "out=.")
+        assert (status, name in text, Path(name).read_text()) == (2, True, "mine")

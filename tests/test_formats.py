@@ -75,7 +75,7 @@ def write_voc(root, labels, random):
         text = xml(
             objects, pick(random, (WIDTH, HEIGHT), (0, 0), (999, 10), ("", "")), pick(random, "stale.jpg", "a.png", "")
         )
-        encoding = pick(random, "utf-8", "utf-8-sig", "utf-16", "iso-8859-1")
+        encoding = pick(random, "utf-8", "utf-8-sig", "utf-16", "iso-8859-1", "gbk", "utf8")
         write(
             root / annotations / f"{stem}.xml",
             f'<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?>{text}'.encode(encoding),
@@ -291,8 +291,8 @@ LAUGHS = (
         ({"classes.txt": "a"}, "has a .txt label file"),
         ({"classes.txt": "a", "a.txt": "", "a.xml": xml("")}, "more than one format"),
         ({"data.yaml": "names: " + "[" * 5000}, "not valid YAML"),
-        ({"a.xml": "<annotation>"}, "a.xml: no element found"),
-        ({"a.xml": LAUGHS}, "a.xml: limit on input amplification"),
+        ({"a.xml": "<annotation>"}, "a.xml: Premature end"),
+        ({"a.xml": LAUGHS}, "a.xml: .*entity"),
         ({"a.xml": b" " * (17 << 20)}, "a.xml: is larger than the limit"),
         ({"a.json": '{"images": [], "annotations": ' + "[" * 10**6}, "nested too deeply"),
         ({"a.json": '{"images": [], "annotations": []}'}, "'categories' is missing"),
@@ -318,3 +318,64 @@ def test_labels_for_two_images_of_one_name_are_not_guessed(tmp_path):
     dataset = dpm.read_dataset(tmp_path)
     assert [Path(sample.path).name for sample in dataset.samples] == ["a.png"]
     assert "b.xml: could mean" in dataset.problems[0]
+
+
+def yolo_set(root, images, **files):
+    for image in images:
+        blank(root / f"{image}.png")
+        write(root / f"{image.replace('images', 'labels')}.txt", "0 .5 .5 .2 .2")
+    for name, content in files.items():
+        write(root / name.replace("_", "."), content)
+    return root
+
+
+def stems(data, preferred):
+    dataset = read_for(data, Reading(), preferred)
+    assert all(sample.labels for sample in dataset.samples)
+    return [sample.path.stem for sample in dataset.samples]
+
+
+def test_a_listed_split_that_is_missing_is_not_another_split(tmp_path):
+    config = "names: [a]\ntrain: images/train\nval: images/val\ntest: ../test/images"
+    assert stems(yolo_set(tmp_path, ["images/train/a", "images/val/b"], data_yaml=config), FOR_EVALUATION) == ["b"]
+
+
+def test_a_yaml_may_point_at_another_folder(tmp_path):
+    other = yolo_set(tmp_path / "other", ["images/train/b", "images/extra/c"])
+    config = f"names: [a]\npath: {other}\ntrain: images/train\nval: list.txt"
+    home = yolo_set(tmp_path / "home", ["images/train/a"], data_yaml=config, list_txt=f"{other}/images/extra/c.png")
+    assert (stems(home, FOR_TRAINING), stems(home, FOR_EVALUATION)) == (["b"], ["c"])
+
+
+def test_lists_of_darknet_and_cvat_are_splits(tmp_path):
+    darknet = yolo_set(
+        tmp_path / "d", ["obj/a", "obj/b"], obj_names="a", train_txt="data/obj/a.png", test_txt="data/obj/b.png"
+    )
+    for stem, subset in (("a", "Train"), ("b", "Test")):
+        write(tmp_path / f"v/Annotations/{stem}.xml", xml(f"<object><name>a</name>{bndbox(1, 1, 5, 5)}</object>"))
+        write(tmp_path / f"v/ImageSets/Main/{subset}.txt", stem)
+    for data in (darknet, tmp_path / "v"):
+        assert (stems(data, FOR_TRAINING), stems(data, FOR_EVALUATION)) == (["a"], ["b"])
+
+
+def test_overlapping_splits_get_a_notice(tmp_path):
+    data = yolo_set(tmp_path, ["images/a"], data_yaml="names: [a]\ntrain: images\nval: images")
+    assert "also in the training split" in read_for(data, Reading(), FOR_EVALUATION).notices[0]
+
+
+def test_labels_do_not_move_to_a_namesake_in_another_split(tmp_path):
+    one_image(tmp_path / "train", [("a", bndbox(1, 1, 5, 5))])
+    write(tmp_path / "train/b.xml", xml("", filename="b.png"))
+    blank(tmp_path / "valid/b.png")
+    assert {sample.path.parent.name for sample in dpm.read_dataset(tmp_path, "train").samples} == {"train"}
+
+
+def test_coco_scores_a_box_that_overhangs_as_stated(tmp_path):
+    blank(tmp_path / "set/a.png")
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [50, 10, 40, 30], "score": 1}
+    document = json.dumps(
+        {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "a"}], "annotations": [box]}
+    )
+    assert dpm.evaluate(
+        write(tmp_path / "found.json", document), write(tmp_path / "set/a.json", document), metric="coco"
+    ).map == pytest.approx(1)

@@ -12,7 +12,7 @@ from dpm.cli.terminal import Terminal
 from dpm.data.formats import Reading
 from dpm.detection.store import model_files
 from dpm.errors import require
-from dpm.files import check_writable
+from dpm.files import as_path, check_writable
 from dpm.training.context import fit_context
 from dpm.training.run import HELD_OUT_FILE, MODEL_FILE
 
@@ -28,7 +28,7 @@ class Options(ModelOptions, Reading):
 
 
 def run(options: Options, terminal: Terminal) -> None:
-    target = Path(options.out).expanduser() / MODEL_FILE
+    target = as_path(options.out) / MODEL_FILE
     require(not target.exists(), f"{target} exists; choose another out=")
     detector = options.detector()
     check_writable(target.parent)

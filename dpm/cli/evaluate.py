@@ -13,7 +13,7 @@ from dpm.data.formats import Reading
 from dpm.errors import require
 from dpm.evaluation.detectors import Evaluation, evaluate
 from dpm.evaluation.saved import write_devkit
-from dpm.files import check_writable, write_json, write_text
+from dpm.files import as_path, claim_folder, write_json, write_text
 from dpm.viz.figures import precision_figure, save_figure
 
 
@@ -31,8 +31,8 @@ class Options(ModelOptions, Reading):
 
 def run(options: Options, terminal: Terminal) -> None:
     require(not (options.weights and options.detections), "give weights= or detections=, not both")
-    model, out = options.detections or options.detector(), Path(options.out).expanduser()
-    check_writable(out)
+    model, out = options.detections or options.detector(), as_path(options.out)
+    claim_folder(out)
     result = evaluate(
         model,
         options.data,
@@ -48,7 +48,7 @@ def run(options: Options, terminal: Terminal) -> None:
 
     results, source = (
         (out / f"results-{result.metric}").resolve(),
-        Path(options.detections or "").expanduser().resolve(),
+        as_path(options.detections or "").resolve(),
     )
     if not (
         options.detections and (results.is_relative_to(source) or source.parent == results)

@@ -4,11 +4,11 @@ dpm inspect data=my-photos
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from dpm.cli.options import subset
 from dpm.cli.terminal import Terminal
 from dpm.data.formats import Reading
+from dpm.files import as_path
 from dpm.viz.inspection import inspect
 
 
@@ -21,7 +21,7 @@ class Options(Reading):
 
 
 def run(options: Options, terminal: Terminal) -> None:
-    out = Path(options.out).expanduser()
+    out = as_path(options.out)
     summary = inspect(options.data, out, progress=terminal.progress, **subset(options, Reading))
     rows = [
         (

@@ -4,11 +4,11 @@ dpm show weights=vehicles/model.safetensors source=street.jpg
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from dpm.cli.models import ModelOptions
 from dpm.cli.terminal import Terminal
 from dpm.errors import listing
+from dpm.files import as_path
 from dpm.viz.show import show
 
 
@@ -21,5 +21,5 @@ class Options(ModelOptions):
 
 
 def run(options: Options, terminal: Terminal) -> None:
-    source = Path(options.source).expanduser() if options.source else None
-    terminal.say(f"Wrote {listing(show(options.detector(), Path(options.out).expanduser(), source), 3)}")
+    source = as_path(options.source) if options.source else None
+    terminal.say(f"Wrote {listing(show(options.detector(), as_path(options.out), source), 3)}")

@@ -4,10 +4,10 @@ dpm train data=VOC2007 classes=[bicycle,car] out=vehicles
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from dpm.cli.options import subset
 from dpm.cli.terminal import Terminal
+from dpm.files import as_path
 from dpm.training.run import MODEL_FILE, train
 from dpm.training.settings import TrainSettings
 
@@ -21,7 +21,7 @@ class Options(TrainSettings):
 
 
 def run(options: Options, terminal: Terminal) -> None:
-    out = Path(options.out).expanduser()
+    out = as_path(options.out)
     terminal.log_to(out / "train.log")
     settings = TrainSettings(**subset(options, TrainSettings))
     train(options.data, settings, progress=terminal.progress)

@@ -17,8 +17,8 @@ OWN_DESCRIPTION = "torchdpm detections"
 
 def label_files(tree: Tree) -> list[Path]:
     files = [path for path in tree.with_suffix(".json") if _is_coco(path)]
-    # COCO's keypoint files repeat the people of its instance files.
-    return [path for path in files if path.name.startswith("instances_")] or files
+    # COCO's caption and keypoint files repeat the images of its instance files.
+    return [path for path in files if not path.name.startswith(("captions_", "person_keypoints_"))] or files
 
 
 def _is_coco(path: Path) -> bool:
@@ -55,8 +55,9 @@ def _read_file(document: Any, path: Path, tree: Tree, collector: Collector) -> l
     near = path.parent / path.stem.removeprefix("instances_")  # instances_val2017.json goes with val2017/
     images: dict[str, Labelled | None] = {}
     for key, entry in _by_id(document["images"], "images").items():
-        name, images[key] = str(entry["file_name"]), None
+        name, images[key] = str(entry.get("file_name") or f"image {key}"), None
         try:
+            require(entry.get("file_name"), "has no file_name")
             found = tree.named_image(name, near) or path.parent / PureWindowsPath(name).as_posix().lstrip("/")
             images[key] = Labelled(found, path, stated_size=stated_size(entry.get("width"), entry.get("height")))
         except InputError as error:
@@ -94,4 +95,4 @@ def _label(entry: Any, names: dict[str, str], where: str) -> Label:
         crowd, area = bool(float(entry.get("iscrowd") or 0)), float(entry.get("area") or 0)
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(f"({name}) needs a bbox of four numbers, and numbers for any area and iscrowd") from None
-    return Label(str(name), (x, y, x + width, y + height), where, crowd=crowd, area=area or None)
+    return Label(str(name), (x, y, x + width, y + height), where, crowd=crowd, area=area or width * height)

@@ -24,8 +24,8 @@ class Sample:
     """Objects that are neither learned from nor missed. Empty means none."""
     crowd: Flags = field(default_factory=lambda: np.zeros(0, bool))
     """Regions of many objects, in which any detection is ignored. Empty means none."""
-    areas: Floats | None = None
-    """The areas that COCO's size classes go by, where they are not the boxes'."""
+    as_stated: Floats | None = None
+    """(N, 5) a COCO file's unclipped boxes and their areas, which its own metric goes by."""
 
     def __post_init__(self) -> None:
         count = len(self.labels)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dpm.errors import require
-from dpm.files import StrPath
+from dpm.files import OUTPUT_MARK, StrPath, as_path
 
-IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split())
-OUTPUT_MARK = ".dpm-output"
-"""Lies in each folder of pictures that a command drew, so that a later search does not take them for input."""
+# HEIC cannot be decoded, but a photo should be named as unreadable, not passed over as clutter.
+IMAGE_SUFFIXES = frozenset(
+    ".avif .heic .heif .jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .gif .ppm .pgm .pbm".split()
+)
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -32,7 +33,7 @@ def is_image(path: Path) -> bool:
 
 def find_images(source: StrPath) -> list[Path]:
     """The images that a file, a folder or a glob names. A name that exists is never read as a glob."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     if path.is_file():
         return [path]
     require(path.is_dir() or glob.has_magic(str(path)), f"{source}: no such file or folder")

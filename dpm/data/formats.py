@@ -8,9 +8,9 @@ from dpm.data import coco, voc, yolo
 from dpm.data.dataset import Dataset
 from dpm.data.images import read_header
 from dpm.data.labels import ORIENTATIONS, Collector, Label, Labelled
-from dpm.data.tree import Tree, choose_split
+from dpm.data.tree import Tree, choose_split, exact_split, split_named
 from dpm.errors import InputError, listing, require
-from dpm.files import StrPath
+from dpm.files import StrPath, as_path
 
 FOR_TRAINING, FOR_EVALUATION = ("trainval", "train"), ("test", "val")
 CROPS = "crops"
@@ -45,7 +45,7 @@ def read_for(
     data: StrPath, reading: Reading, preferred: Sequence[str], margin: Sequence[float] | None = None
 ) -> Dataset:
     """Without a split, read the first of `preferred`. With a `margin`, a folder without labels is read as crops."""
-    path = Path(data).expanduser()
+    path = as_path(data)
     require(path.exists(), f"{data}: no such file or folder")
     tree, found = _survey(path, reading.format)
     if not found and margin is not None and tree.images:
@@ -57,9 +57,15 @@ def read_for(
     [(name, files)] = found.items()
     reader, collector = _READERS[name], Collector(reading.orientation)
     if path.is_file() and name != "yolo":
-        split, chosen = reading.split or tree.split_of(path), files
+        split, chosen = split_named([path.name]) or split_named([path.parent.name]), files
+        wanted = exact_split(reading.split or "")
+        require(not (wanted and split) or wanted == split, f"{data} is of split {split}, not {reading.split}")
     else:
-        split, chosen = choose_split(reader.splits(tree, files, collector), reading.split, preferred, path)
+        splits = reader.splits(tree, files, collector)
+        split, chosen = choose_split(splits, reading.split, preferred, path)
+        trained_on = set(splits.get("trainval") or splits.get("train") or ()) if preferred == FOR_EVALUATION else ()
+        for item in (item for item in chosen if item in trained_on and split not in FOR_TRAINING):
+            collector.notice("Images that are also in the training split", item.name)
     dataset = collector.dataset(reader.read(tree, files, chosen, collector), split, name)
     usable = any(sample.labels for sample in dataset.samples) or (dataset.samples and not dataset.problems)
     require(usable, f"no labels could be read from {data}: {listing(dataset.problems, 1)}")

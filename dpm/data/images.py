@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from dpm.errors import InputError, require
@@ -21,9 +21,18 @@ from dpm_kernels.threads import thread_count
 ImageLike = StrPath | Image.Image | NDArray[Any] | Tensor
 Item = TypeVar("Item")
 
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "GIF", "PPM")
 BACKGROUND = "white"
 """What shows through transparent pixels."""
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _STRIP_PIXELS = 1 << 21
 _READ_AHEAD_BYTES = 64 << 20
 
@@ -81,7 +90,7 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
             yield image
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # decoders fail in many ways on damaged files
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -91,8 +100,9 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _from_pil(image: Image.Image) -> Tensor:
-    if _orientation(image) != 1:
-        image = ImageOps.exif_transpose(image)
+    image.load()  # which turns a TIFF, and clears its tag
+    if turn := _UPRIGHT.get(_orientation(image)):  # not exif_transpose, which fails on any other damaged tag
+        image = image.transpose(Image.Transpose[turn])
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255
         return to_pixels(np.asarray(image, np.float32) / 65535)
     if image.mode == "F":

@@ -109,9 +109,10 @@ class Collector:
             if max(abs(before - after) for before, after in zip(box, inside)) > 1.01:
                 self.notice("Boxes clipped to their image", f"{image.source.name} {label.where}")
         labels = [image.labels[index] for index in kept]
-        areas = np.array([label.area or math.nan for label in labels]) if any(label.area for label in labels) else None
+        areas = [label.area for label in labels]
+        as_stated = np.column_stack([boxes[kept], np.array(areas, np.float64)]) if any(areas) else None
         flags = np.array([label.difficult for label in labels]), np.array([label.crowd for label in labels])
-        return Sample(image.path, clipped[kept], [spelling[label.name] for label in labels], *flags, areas)
+        return Sample(image.path, clipped[kept], [spelling[label.name] for label in labels], *flags, as_stated)
 
     def _upright(self, boxes: Floats, image: Labelled, header: Header) -> Floats:
         """Labels lie on the upright image, unless their stated size or the user says otherwise."""

@@ -1,5 +1,6 @@
 """A data set's folder, listed once: which image a label file means, and which split a file belongs to."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -22,7 +23,10 @@ class Tree:
         self.files: list[Path] = []
         self.images: list[Path] = []
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._below: dict[Path, list[Path]] = {}
         self._add(root)
+        self._folders = {path.parent for path in self.images}
+        self._splits = set(map(self.split_of, self._folders))
 
     def _add(self, folder: Path) -> list[Path]:
         files = [path for path in walk(folder) if path.parent.name not in _NOT_PHOTOS]
@@ -33,15 +37,22 @@ class Tree:
             self._by_stem[path.stem].append(path)
         return images
 
-    def include(self, folder: Path) -> list[Path]:
-        """Take in a folder of images from outside the root, with the labels/ that mirrors its images/."""
-        if "images" in folder.parts:
-            at = len(folder.parts) - 1 - folder.parts[::-1].index("images")
-            self._add(Path(*folder.parts[:at], "labels", *folder.parts[at + 1 :]))
-        return self._add(folder)
+    def below(self, folder: Path) -> list[Path]:
+        """The images in a folder. One outside the root is taken in, with the labels/ that mirrors its images/."""
+        folder, root = Path(os.path.abspath(folder)), Path(os.path.abspath(self.root))  # noqa: PTH100
+        if folder not in self._below:
+            if folder.is_relative_to(root):
+                parts = (self.root / folder.relative_to(root)).parts
+                self._below[folder] = [path for path in self.images if path.parts[: len(parts)] == parts]
+            else:
+                if "images" in folder.parts:
+                    at = len(folder.parts) - 1 - folder.parts[::-1].index("images")
+                    self._add(Path(*folder.parts[:at], "labels", *folder.parts[at + 1 :]))
+                self._below[folder] = self._add(folder)
+        return self._below[folder]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for path in self.files if path.suffix.lower() in suffixes and path.is_file()]
 
     def image(self, stem: str, near: Path, name: str = "") -> Path | None:
         """The image with this stem whose folders are most like `near`'s, and then whose name is `name`."""
@@ -52,9 +63,8 @@ class Tree:
             return -len(set(wanted) - set(own)), -len(set(own) - set(wanted)), path.name == name
 
         candidates = self._by_stem.get(stem, [])
-        split = self.split_of(near)
-        if len(candidates) == 1 and {split, self.split_of(candidates[0].parent)} == {"train", "test"}:
-            return None  # a namesake in the other split, not the image
+        if len(candidates) == 1 and self._belongs_elsewhere(candidates[0], near):
+            return None
         if len(candidates) > 1:
             candidates = sorted(candidates, key=likeness, reverse=True)
             require(
@@ -62,23 +72,35 @@ class Tree:
             )
         return candidates[0] if candidates else None
 
+    def _belongs_elsewhere(self, image: Path, near: Path) -> bool:
+        """Whether this is only a namesake: the folder that was meant exists, and the image is in another."""
+        meant, found = self.split_of(near), self.split_of(image.parent)
+        other_split = bool(meant and found and meant != found and meant in self._splits)
+        return other_split or (near in self._folders and near != image.parent and near.parent == image.parent.parent)
+
     def named_image(self, name: str, near: Path) -> Path | None:
         """The image that a label file names, perhaps by a path on another machine."""
         stated = PureWindowsPath(name)
         return self.image(stated.stem, near.joinpath(*stated.parts[bool(stated.anchor) : -1]), stated.name)
 
     def split_of(self, path: Path) -> str | None:
-        """The split that the path's names below the root mention, the last one counting."""
+        """The split that the path's names below the root mention."""
         return split_named(path.parts[len(self.root.parts) :])
 
 
-def split_named(names: Iterable[str]) -> str | None:
+def exact_split(name: str) -> str | None:
+    match = _SPLIT_WORD.fullmatch(name.lower())
+    return match[1] if match else None
+
+
+def split_named(names: Sequence[str]) -> str | None:
+    """The first name that is a split, or else the last split that any mentions.
+
+    >>> [split_named(path.split("/")) for path in ("x/instances_val2017.json", "Test/train", "contest")]
+    ['val', 'test', None]
     """
-    >>> split_named(["annotations", "instances_val2017.json"]), split_named(["Valid"]), split_named(["contest"])
-    ('val', 'val', None)
-    """
-    words = [word for name in names for word in _SPLIT_WORD.findall(name.lower())]
-    return words[-1] if words else None
+    mentioned = [word for name in names for word in _SPLIT_WORD.findall(name.lower())]
+    return next(filter(None, map(exact_split, names)), mentioned[-1] if mentioned else None)
 
 
 def choose_split(
@@ -94,7 +116,7 @@ def choose_split(
     if wanted == "all":
         return wanted, _union(splits.values())
     if wanted is not None:
-        name = "val" if wanted in ("valid", "validation") and wanted not in splits else wanted
+        name = wanted if wanted in splits else exact_split(wanted) or wanted
         if name == "trainval" and name not in splits and {"train", "val"} <= set(splits):
             return name, _union([splits["train"], splits["val"]])
         require(

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
+
+from lxml import etree
 
 from dpm.data.folders import is_image
 from dpm.data.labels import Collector, Label, Labelled, stated_size
-from dpm.data.tree import Tree, read_bytes, read_lines
+from dpm.data.tree import Tree, exact_split, read_bytes, read_lines
 from dpm.errors import InputError, require
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -29,9 +30,10 @@ def _may_be_voc(path: Path) -> bool:
 
 def _parse(path: Path) -> Element:
     try:
-        return ElementTree.fromstring(read_bytes(path))
-    except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
+        root: Element = etree.fromstring(read_bytes(path), etree.XMLParser(remove_comments=True))
+    except (OSError, etree.XMLSyntaxError) as error:
         raise InputError(getattr(error, "strerror", None) or str(error)) from error
+    return root
 
 
 def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | None, list[Path]]:
@@ -43,7 +45,7 @@ def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | No
         if "_" in path.stem and path.with_stem(path.stem.rpartition("_")[2]).exists():
             continue  # the devkit's lists for single classes
         home = path.parents[2 if _main(path) else 1]
-        name = "val" if path.stem.lower() in ("valid", "validation") else path.stem
+        name = exact_split(path.stem) or path.stem
         for line in filter(None, read_lines(path)):
             stem = PureWindowsPath(line).stem if is_image(Path(line)) else line
             result[name].append(by_id.get((home, stem), home / "Annotations" / f"{stem}.xml"))
@@ -87,7 +89,9 @@ def _image(stated: str, path: Path, tree: Tree, labelled_stems: set[str]) -> Pat
 
 def _labelled(root: Element, path: Path, image: Path, collector: Collector) -> Labelled:
     labelled = Labelled(image, path, stated_size=stated_size(root.findtext("size/width"), root.findtext("size/height")))
-    for number, element in enumerate(root.findall("object"), 1):
+    objects = root.findall("object")
+    require(objects or root.find(".//bndbox") is None, "has boxes, but no <object> directly in <annotation>")
+    for number, element in enumerate(objects, 1):
         try:
             labelled.labels += _labels(element, f"object {number}")
         except InputError as error:

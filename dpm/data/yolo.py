@@ -1,13 +1,13 @@
 """YOLO's text labels, with the class names in data.yaml or classes.txt."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from dpm.data.folders import is_image
 from dpm.data.labels import Collector, Label, Labelled
-from dpm.data.tree import Tree, read_lines, split_named
+from dpm.data.tree import Tree, exact_split, read_bytes, read_lines, split_named
 from dpm.errors import InputError, require
 
 _NAME_LISTS = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
@@ -69,22 +69,35 @@ def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | No
                 if not images:
                     collector.notice(f"Splits of {files[0].name} with no images", f"{key}: {entry}")
     if not any(result.values()):
-        for path in tree.images:
+        for path in tree.with_suffix(".txt"):  # Darknet's train.txt and test.txt
+            if path.parent == files[0].parent and exact_split(path.stem) and not tree.image(path.stem, path.parent):
+                result[exact_split(path.stem)] += _images_in(tree, path)
+    if not any(result.values()):
+        for path in [path for path in tree.images if "images" in path.parts[len(tree.root.parts) :]] or tree.images:
             result[tree.split_of(path.parent)].append(path)
     return result
 
 
 def _listed_images(tree: Tree, home: Path, base: str, entry: str) -> list[Path]:
-    """Leading folders may be wrong: exports carry other machines' paths, and Roboflow's start with `../`."""
-    parts = [part for part in PureWindowsPath(base, entry).parts if part != ".." and not part.endswith("\\")]
-    for target in [*(home.joinpath(*parts[skip:]) for skip in range(len(parts) or 1)), home / base / entry]:
-        if target.is_dir():
-            inside = [path for path in tree.images if path.parts[: len(target.parts)] == target.parts]
-            if inside := inside or tree.include(target):
-                return inside
-        elif target.is_file():
-            return [tree.named_image(line, home) or home / line for line in filter(None, read_lines(target))]
+    """Exports carry other machines' paths, and Roboflow's start with `../`, so leading folders may be dropped."""
+    parts = [part for part in PureWindowsPath(entry).parts if part != ".." and not part.endswith("\\")]
+    tails = [parts[skip:] for skip in range(len(parts)) if split_named(parts[skip:]) == split_named(parts)]
+    for target in [home / base / entry, *(home.joinpath(*tail) for tail in tails)]:
+        if target.exists() and (images := _images_in(tree, target)):
+            return images
     return []
+
+
+def _images_in(tree: Tree, target: Path) -> list[Path]:
+    """Those of a folder, or of a text file that lists them."""
+    if target.is_dir():
+        return tree.below(target)
+    images = []
+    for line in filter(None, read_lines(target)):
+        if (target.parent / line).is_file():
+            tree.below((target.parent / line).parent)
+        images.append(tree.named_image(line, target.parent) or target.parent / line)
+    return images
 
 
 def read(tree: Tree, files: list[Path], images: list[Path], collector: Collector) -> Iterator[Labelled]:
@@ -92,9 +105,11 @@ def read(tree: Tree, files: list[Path], images: list[Path], collector: Collector
     collector.declared += names.values()
     own = _pair_labels(tree, images, collector)
     require(own, f"none of the images that {files[0]} goes with has a .txt label file")
+    claims = Counter(own.values())
     for image in images:
         try:
             path = own.get(image)
+            require(not path or claims[path] == 1, f"{path}: could mean {image.name} or another image of that name")
             labels = list(_labels(path, names, keypoints, collector)) if path else []
             yield Labelled(image, path or image, labels, fractions=True)
         except InputError as error:
@@ -103,27 +118,20 @@ def read(tree: Tree, files: list[Path], images: list[Path], collector: Collector
 
 def _pair_labels(tree: Tree, images: list[Path], collector: Collector) -> dict[Path, Path]:
     """A label file lies where its image would, with labels/ for images/, or else beside it."""
-    texts = {path for path in tree.with_suffix(".txt") if path.name.lower() not in _NAME_LISTS}
+    texts = {
+        path.with_suffix(".txt"): path for path in tree.with_suffix(".txt") if path.name.lower() not in _NAME_LISTS
+    }
     own: dict[Path, Path] = {}
     for image in images:
         parts = image.parent.parts
-        swaps = [
-            (*parts[:at], "labels", *parts[at + 1 :])
-            for at in reversed(range(len(tree.root.parts) - 1, len(parts)))
-            if at >= 0
-        ]
-        folders = [*(Path(*swap) for swap in swaps), image.parent / "labels", image.parent]
+        swaps = [Path(*parts[:at], "labels", *parts[at + 1 :]) for at in reversed(range(len(parts)))]
+        folders = [*swaps, image.parent / "labels", image.parent]
         candidates = (folder / f"{name}.txt" for folder in folders for name in (image.name, image.stem))
-        if path := next((path for path in candidates if path in texts), None):
+        if path := next((texts[path] for path in candidates if path in texts), None):
             own[image] = path
     used, stems = {path.parent for path in own.values()}, {path.stem for path in tree.images}
-    for path in sorted(texts - set(own.values())):
-        if (
-            path.parent in used
-            and "labels" in path.parent.parts
-            and path.stem not in stems
-            and not is_image(Path(path.stem))
-        ):
+    for path in sorted(set(texts.values()) - set(own.values())):
+        if path.parent in used and path.stem not in stems and re.match(rb"\s*\d+\s+[\d.]", read_bytes(path)):
             collector.problem(path, "has no image")
     return own
 

@@ -13,7 +13,7 @@ from dpm.detection.context import Context
 from dpm.detection.model import Mixture, Template
 from dpm.detection.release5 import read_release5
 from dpm.errors import InputError, listing, require
-from dpm.files import StrPath
+from dpm.files import StrPath, as_path
 
 KIND = "detector"
 _MAX_BYTES = 1 << 30
@@ -29,7 +29,7 @@ def model_files(source: StrPath | Iterable[StrPath]) -> list[Path]:
     """The files behind a bundled name, a file, a folder, or a list of those."""
     if not isinstance(source, str | os.PathLike):
         return [path for each in source for path in model_files(each)]
-    path = Path(source).expanduser()
+    path = as_path(source)
     inside = sorted(each for each in path.glob("[!.]*") if each.suffix.lower() in (".mat", ".safetensors"))
     # A folder of photos that happens to be called voc2007 does not hide the model.
     if source in bundled_names() and not inside and not path.is_file():

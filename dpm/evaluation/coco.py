@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-import numpy as np
-
 from dpm.data.dataset import Floats, Sample
 from dpm.evaluation.precision import Guesses
 
@@ -49,16 +47,14 @@ def coco_precision(
         return coco
 
     truth = [
-        _entry(
-            image, category[label], sample.boxes[row].tolist(), np.nan if sample.areas is None else sample.areas[row]
-        )
+        _entry(image, category[label], *(sample.boxes if sample.as_stated is None else sample.as_stated)[row].tolist())
         | {"iscrowd": int(ignored)}
         for image, sample in enumerate(samples)
         for row, (label, ignored) in enumerate(zip(sample.labels, sample.ignored))
         if label in category
     ]
     found = [
-        _entry(image, category[name], box) | {"score": score}
+        _entry(image, category[name], *box) | {"score": score}
         for name, own in guesses.items()
         for image, box, score in zip(*(column.tolist() for column in own))
     ]
@@ -72,11 +68,6 @@ def coco_precision(
     return dict(zip(guesses, precision.T)), summary
 
 
-def _entry(image: int, label: int, box: Sequence[float], area: float = np.nan) -> dict[str, Any]:
-    width, height = box[2] - box[0], box[3] - box[1]
-    return {
-        "image_id": image,
-        "category_id": label,
-        "bbox": [*box[:2], width, height],
-        "area": width * height if np.isnan(area) else area,
-    }
+def _entry(image: int, label: int, x1: float, y1: float, x2: float, y2: float, area: float = 0) -> dict[str, Any]:
+    width, height = x2 - x1, y2 - y1
+    return {"image_id": image, "category_id": label, "bbox": [x1, y1, width, height], "area": area or width * height}

@@ -97,6 +97,8 @@ def scorable(known: Sequence[str], wanted: Iterable[str] | None, dataset: Datase
     require(any(found.values()), f"the data set has no boxes of {listing(names)}; it has {listing(sorted(counts), 30)}")
     if absent := [name for name in names if not found[name]]:
         log.info("Left out, because the data set has no boxes of them: %s", listing(absent, 30))
+    if wanted is None and (unscored := sorted(set(counts) - set(found.values()))):
+        log.info("Not scored, because the model or its detections lack them: %s", listing(unscored, 30))
     return {own: theirs for own, theirs in found.items() if theirs}
 
 

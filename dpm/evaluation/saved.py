@@ -16,11 +16,11 @@ import numpy as np
 from dpm.data.coco import OWN_DESCRIPTION
 from dpm.data.dataset import Sample
 from dpm.data.folders import is_image, walk
-from dpm.data.tree import read_lines
+from dpm.data.tree import read_lines, split_named
 from dpm.detection.detections import Detections
 from dpm.errors import InputError, listing, log, require
 from dpm.evaluation.precision import Guesses
-from dpm.files import StrPath, file_name, replacing, write_text
+from dpm.files import StrPath, as_path, file_name, replacing, write_text
 from dpm_kernels.tables import take
 
 _MAX_BYTES = 2 << 30
@@ -89,7 +89,7 @@ def write_devkit(folder: Path, guesses: Mapping[str, Guesses], samples: Sequence
 
 def read_saved(source: StrPath, samples: Sequence[Sample]) -> dict[str, Guesses]:
     """The detections of each class that lie in the samples' images, matched by name."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     require(path.exists(), f"{source}: no such file or folder")
     if (path / "detections.json").is_file():
         path /= "detections.json"
@@ -99,6 +99,8 @@ def read_saved(source: StrPath, samples: Sequence[Sample]) -> dict[str, Guesses]
     require(not names or (image >= 0).any(), f"none of the images in {source} is in the data set: {listing(names, 3)}")
     if (image < 0).any():
         log.info("%d images of %s are not in this split, and are left out", (image < 0).sum(), source)
+    if path.suffix.lower() == ".json" and (unseen := len(samples) - (image >= 0).sum()):
+        log.info("%s does not cover %d of the %d labelled images", source, unseen, len(samples))
     guesses = {}
     for name, rows in by_class.items():
         table = np.array(rows, np.float64).reshape(-1, 6)
@@ -167,6 +169,7 @@ class _ImageIndex:
         quality = {
             index: (_shared_tail(stated.parent, self._paths[index].parent), self._paths[index].name == stated.name)
             for index in self._by_stem.get(stem, [])
+            if not _in_other_splits(stated.parent, self._paths[index].parent)
         }
         best = max(quality.values(), default=(0, False))
         return best, [index for index, own in quality.items() if own == best]
@@ -196,6 +199,13 @@ class _ImageIndex:
                 yield from ("/".join([*path.parts[-depth:-1], last]) for last in (path.stem, path.name))
 
         return next((name for name in names() if len(self._matches(name)[1]) == 1), path.as_posix())
+
+
+def _in_other_splits(first: PurePath, second: PurePath) -> bool:
+    """Whether the paths part ways at two folders such as train/ and test/."""
+    differing = (pair for pair in zip(reversed(first.parts), reversed(second.parts)) if pair[0] != pair[1])
+    one, other = (split_named([name]) for name in next(differing, ("", "")))
+    return bool(one and other and one != other)
 
 
 def _shared_tail(first: PurePath, second: PurePath) -> int:

@@ -56,6 +56,9 @@ def make_plan(dataset: Dataset, settings: TrainSettings, progress: Progress) -> 
     require(not crops or settings.negatives, "a folder of crops needs negatives=FOLDER")
     require(crops or settings.margin is None, "margin= is for a folder of crops; for labelled boxes use model.context")
     background = [Sample(path) for path in find_images(settings.negatives)] if settings.negatives else []
+    if background:  # an image that has labels is no background, wherever it lies
+        labelled = {sample.path.resolve() for sample in dataset.samples}
+        background = [sample for sample in background if sample.path.resolve() not in labelled]
     images = TrainingImages([*dataset.samples, *background], ops, dtype, progress)
     require(len(images), f"no image could be read: {listing(images.problems, 1)}")
     crop_count = sum(bool(sample.labels) for sample in images.samples) if crops else 0

@@ -13,7 +13,7 @@ from dpm.data.formats import CROPS, FOR_TRAINING, read_for
 from dpm.detection.detector import Detector
 from dpm.detection.model import Mixture
 from dpm.errors import log, report_problems, require
-from dpm.files import StrPath, check_writable, write_text
+from dpm.files import StrPath, as_path, check_writable, write_text
 from dpm.runtime import GB, Progress, Runtime, quietly
 from dpm.training.assessment import assess, name_unreached, write_held_out
 from dpm.training.course import Course
@@ -25,6 +25,7 @@ from dpm.training.trainer import Trainer
 from dpm.viz.report import write_report
 
 MODEL_FILE, HELD_OUT_FILE = "model.safetensors", "held-out.json"
+_CONFIG_HEADING = "# The settings that torchdpm trained this model with.\n"
 
 
 def train(
@@ -35,12 +36,15 @@ def train(
     With `out`, the model, its settings and a report are written there, and the same call resumes a stopped run.
     """
     settings = replace(settings or TrainSettings(), **changes)
-    out = None if settings.out is None else Path(settings.out).expanduser()
+    out = None if settings.out is None else as_path(settings.out)
     if out:
         require(
             settings.overwrite or not (out / MODEL_FILE).exists(),
             f"{out / MODEL_FILE} exists; choose another out= or pass overwrite=true",
         )
+        config = out / "config.yaml"
+        ours = not config.exists() or config.read_bytes().startswith(_CONFIG_HEADING.encode())
+        require(ours, f"{config} was not written by dpm; choose another out=")
     margin = settings.margin or ([0, 0] if settings.model.parts == 0 else None)
     dataset = data if isinstance(data, Dataset) else read_for(data, settings, FOR_TRAINING, margin)
     if dataset.format == CROPS and settings.classes and len(settings.classes) == 1:  # names the crops' class
@@ -50,22 +54,25 @@ def train(
         check_writable(out)
     plan = make_plan(dataset, settings, progress)
     report_problems([*dataset.problems, *plan.images.problems], dataset.notices)
+    run = _Run(plan, settings, out, progress)
     with plan.images.ops.sharing_cores():
-        _Run(plan, settings, out, progress).learn()
+        run.learn()
 
     runtime = {name: getattr(settings, name) for name in vars(Runtime())}
     detector = Detector([course.result for course in plan.courses if course.result], **runtime)
     if out:
         import yaml
 
-        write_text(out / "config.yaml", yaml.safe_dump(asdict(settings), sort_keys=False, allow_unicode=True))
+        write_text(
+            out / "config.yaml", _CONFIG_HEADING + yaml.safe_dump(asdict(settings), sort_keys=False, allow_unicode=True)
+        )
         write_report(out / "report.html", detector.mixtures, [course.report for course in plan.courses])
         (out / HELD_OUT_FILE).unlink(missing_ok=True)
         if assessed := [course for course in plan.courses if course.holds_out]:
             write_held_out(out / HELD_OUT_FILE, assessed, plan.order.held_out, plan.images)
         detector.save(out / MODEL_FILE)
-        for checkpoint in out.glob("checkpoint-*.safetensors"):
-            checkpoint.unlink()
+        for course in plan.courses:
+            run.checkpoint(course).unlink()
     return detector
 
 
@@ -84,7 +91,7 @@ class _Run:
             len(plan.courses), len(self.groups), len(images), images.ops.device, images.ops.backend,
             plan.budget / GB, max(caches) / GB,
         )  # fmt: skip
-        if self.out and set(self.out.glob("checkpoint-*.safetensors")) - set(map(self._checkpoint, plan.courses)):
+        if self.out and set(self.out.glob("checkpoint-*.safetensors")) - set(map(self.checkpoint, plan.courses)):
             log.info("Ignoring checkpoints of other data, settings or classes")
         for index, (group, cache) in enumerate(zip(self.groups, caches)):
             images.batch_bytes = min((plan.budget - cache) // 4, images.ops.best_batch_bytes)
@@ -102,8 +109,8 @@ class _Run:
             self.progress(f"{phase}; {news}", done, self.work.sum())
 
         for course in group:
-            if self.out and self._checkpoint(course).exists():
-                course.load(self._checkpoint(course), self.plan.images, self.settings.mining)
+            if self.out and self.checkpoint(course).exists():
+                course.load(self.checkpoint(course), self.plan.images, self.settings.mining)
                 log.info("%s: resuming after %d rounds", course.name, len(course.report.rounds))
         group = [course for course in group if not course.result]
         trainer = Trainer(group, self.plan.images, self.plan.order, self.settings, self._save, tick)
@@ -144,13 +151,13 @@ class _Run:
         own = sum(mined + len(course.boxes) / 2 + 300 for course in group if course.holds_out or not phase.closing)
         return (own + mined) * (4 if phase.stage.model == "parts" and group[0].design.parts else 1)
 
-    def _checkpoint(self, course: Course) -> Path:
+    def checkpoint(self, course: Course) -> Path:
         key = hashlib.sha256(repr((self.plan.fingerprint, course.name, course.cache_bytes)).encode()).hexdigest()
         return Path(self.out or "") / f"checkpoint-{key[:16]}.safetensors"
 
     def _save(self, course: Course) -> None:
         if self.out:
-            course.save(self._checkpoint(course))
+            course.save(self.checkpoint(course))
 
 
 def _tuples(stored: dict[str, Any]) -> dict[str, Any]:

@@ -14,14 +14,16 @@ import torch
 from torch import Tensor
 
 from dpm.data.export import write_voc, write_yolo
-from dpm.data.folders import OUTPUT_MARK, find_images
+from dpm.data.folders import find_images
 from dpm.detection.detections import Detections
 from dpm.detection.detector import Detector, Threshold
 from dpm.errors import log, require
 from dpm.evaluation.saved import ImageResult, write_coco
-from dpm.files import StrPath, check_writable, replacing, write_text
+from dpm.files import StrPath, as_path, check_writable, claim_folder, replacing, write_text
 from dpm.runtime import Progress, quietly
 from dpm.viz.drawing import draw_pixels
+
+_LONGEST_NAME = 255  # bytes, on most file systems
 
 
 class Summary(NamedTuple):
@@ -44,8 +46,8 @@ def detect_folder(
     `draw` adds pictures in `images/`, and `export` ("voc" or "yolo") label files in `labels/`.
     """
     require(export in (None, "voc", "yolo"), f"export must be voc or yolo, not {export!r}")
-    paths, folder = find_images(source), Path(out).expanduser()
-    base = Path(source).expanduser()
+    paths, folder = find_images(source), as_path(out)
+    base = as_path(source)
     base = base if base.is_dir() else Path(os.path.commonpath([path.parent for path in paths]))
     names = {path.relative_to(base).as_posix(): path for path in paths}
     labels = folder / "labels"
@@ -104,24 +106,22 @@ def _export(
 
 def _picture_folder(folder: Path, inputs: Sequence[Path]) -> Path:
     """Pictures go only into a folder that is this program's own, and that holds none of the input."""
+    require(claim_folder(folder), f"{folder} holds files that dpm did not draw; choose another out=")
     real = folder.resolve()
-    ours = (folder / OUTPUT_MARK).exists() or not folder.exists() or not any(folder.iterdir())
-    require(ours, f"{folder} holds files that dpm did not draw; choose another out=")
-    require(
-        not any(path.resolve().is_relative_to(real) for path in inputs),
-        f"{folder} holds the input; choose another out=",
-    )
-    folder.mkdir(exist_ok=True)
-    (folder / OUTPUT_MARK).touch()
+    inside = any(path.resolve().is_relative_to(real) for path in inputs)
+    require(not inside, f"{folder} holds the input; choose another out=")
     return folder
 
 
-def _picture_name(name: str, names: dict[str, Path]) -> str:
+def _picture_name(name: str, names: dict[str, Path]) -> Path:
     """a.jpg keeps its name, and a.png becomes a.png.jpg, or more if that is taken."""
     picture = name
     while not picture.lower().endswith((".jpg", ".jpeg")) or (picture != name and picture in names):
         picture += ".jpg"
-    return picture
+    path = Path(picture)
+    if len(os.fsencode(path.name)) > _LONGEST_NAME:
+        return path.with_name(f"{path.name[:50]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.jpg")
+    return path
 
 
 class _Journal:

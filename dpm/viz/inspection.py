@@ -11,8 +11,8 @@ from PIL import Image
 from dpm.data.dataset import Dataset, Sample
 from dpm.data.formats import read_dataset
 from dpm.data.images import read_ahead, read_image
-from dpm.errors import InputError, report_problems
-from dpm.files import StrPath, check_writable, replacing, write_json
+from dpm.errors import InputError, report_problems, require
+from dpm.files import StrPath, claim_folder, replacing, write_json
 from dpm.runtime import Progress, quietly
 from dpm.viz.drawing import colour, draw_boxes, to_pil
 
@@ -29,7 +29,8 @@ def inspect(
     """
     dataset = data if isinstance(data, Dataset) else read_dataset(data, **reading)
     if out is not None:
-        check_writable(Path(out))
+        sheet = Path(out) / "samples.jpg"
+        require(claim_folder(Path(out)) or not sheet.exists(), f"{sheet} may not be dpm's own; choose another out=")
     readable, problems = [], list(dataset.problems)
     for done, (sample, pixels) in enumerate(read_ahead(dataset.samples, lambda sample: read_image(sample.path)), 1):
         progress("Checking images", done, len(dataset))

@@ -77,7 +77,8 @@ def _plan(pyramid: Pyramid, layer: Layer, levels: Array, regions: Regions) -> _W
         levels=np.column_stack([pyramid.starts[levels], size]),
         wanted=np.column_stack([first, np.maximum(last + 1 - first, 0)]),
         patches=np.column_stack([low, extent]),
-        tiles=ceil_div(extent, STEP).prod(1),
+        # Paired tiles share rounding errors, so a pair never spans regions: no bit depends on the batch.
+        tiles=2 * ceil_div(ceil_div(extent, STEP).prod(1), 2),
     )
 
 
@@ -130,7 +131,7 @@ def _add_layer(cells: Array, work: _Work, some: slice, scores: Array, regions: A
 
 @kernel
 def _lay_out(levels: Array, rectangles: Array, tiles: Array, targets: Array, patches: Array) -> None:
-    """Cut rectangles of responses into tiles. The tiles that fill up the last chunk land on a spare row."""
+    """Cut rectangles of responses into tiles. The blank tiles that fill up pairs and chunks land on a spare row."""
     tile, start = 0, STEP
     for index in range(len(levels)):
         top, left, rows, columns = rectangles[index]
@@ -145,6 +146,7 @@ def _lay_out(levels: Array, rectangles: Array, tiles: Array, targets: Array, pat
                 targets[tile, 0], targets[tile, 1] = start + x, pitch
                 tile += 1
             start += STEP * pitch
+        tile += tile % 2
 
 
 @kernel

@@ -20,7 +20,7 @@ from dpm.evaluation.precision import Truth, truth_of
 from dpm.features import pyramid
 from dpm.training import trainer
 from dpm.training.course import Course
-from dpm.training.finishing import RULES, viable_rules
+from dpm.training.finishing import choose_max_iou
 from dpm.training.initialise import facing
 from dpm.training.learner import Learner
 from dpm.training.negatives import _is_background
@@ -239,9 +239,9 @@ def test_mining_keeps_away_from_objects_and_ignored_regions(every_window):
 def test_crowded_objects_get_a_suppression_that_they_survive():
     def first_rule(stride):
         boxes = np.array([[x, 0, x + 40, 80] for x in range(0, 10 * stride, stride)], float)
-        return viable_rules(Truth(np.zeros(10, int), boxes, None, None), np.arange(10))[0]
+        return choose_max_iou(Truth(np.zeros(10, int), boxes, None, None), np.arange(10))
 
-    assert [first_rule(stride) for stride in (40, 18, 12)] == [RULES[0], (1.0, 0.4), (1.0, 0.55)]
+    assert [first_rule(stride) for stride in (40, 18, 12)] == [0.3, 0.4, 0.55]
 
 
 def test_examples_are_turned_to_face_one_way():

@@ -12,30 +12,20 @@ from dpm.errors import listing, log
 from dpm.evaluation.precision import match
 from dpm.evaluation.saved import ImageResult, write_coco, xywh
 from dpm.training.course import Course
-from dpm.training.finishing import RELEASE5_RULE, RULES, calibrate, choose_rule, detect_under_rules, viable_rules
+from dpm.training.finishing import calibrate, detect_in
 from dpm.training.images import TrainingImages
-from dpm.training.settings import TrainSettings
 from dpm_kernels.tables import Ints, take
 
 _MISTAKES_SHOWN = 8
 _CURVE_POINTS = 200
 
 
-def assess(
-    courses: Sequence[Course],
-    mixtures: Sequence[Mixture],
-    held_out: Ints,
-    images: TrainingImages,
-    settings: TrainSettings,
-) -> None:
-    """Choose each class's suppression, confidence and default threshold."""
-    rules = RULES if settings.recipe.adapt else [RELEASE5_RULE]
-    for course, mixture, by_rule in zip(courses, mixtures, detect_under_rules(mixtures, rules, held_out, images)):
-        truth = take(course.truth, np.isin(course.truth.image, held_out))
-        rule = choose_rule(by_rule, truth, viable_rules(course.truth, course.boxes) if settings.recipe.adapt else rules)
-        guesses, report = by_rule[rule], course.report
+def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages) -> None:
+    """Fit each class's confidence and default threshold."""
+    for course, mixture, guesses in zip(courses, mixtures, detect_in(mixtures, held_out, images)):
+        truth, report = take(course.truth, np.isin(course.truth.image, held_out)), course.report
         curve = match(guesses, truth)
-        course.fitted = {"max_covered": rule[0], "max_iou": rule[1]}
+        course.fitted = {}
         if calibration := calibrate(curve):
             # Shown by default: what is more likely right than wrong.
             course.fitted |= {
@@ -44,14 +34,9 @@ def assess(
             }
         else:
             report.note("The held-out detections were too poor to calibrate on, so the confidence is a fixed sigmoid.")
+        threshold = course.fitted.get("threshold", mixture.threshold)
         log.info(
-            "%s: AP %.3f on %d held-out boxes; threshold %.2f; suppression above %g covered or %g IoU",
-            course.name, curve.area(), curve.objects, course.fitted.get("threshold", mixture.threshold), *rule,
-        )  # fmt: skip
-        log.debug(
-            "%s: AP by rule %s",
-            course.name,
-            {rule: round(match(each, truth).area(), 4) for rule, each in by_rule.items()},
+            "%s: AP %.3f on %d held-out boxes; threshold %.2f", course.name, curve.area(), curve.objects, threshold
         )
 
         report.detections = np.column_stack([guesses.image, guesses.score, guesses.box]).round(4).tolist()

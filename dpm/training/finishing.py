@@ -1,18 +1,17 @@
 """What is fitted once the filters are learned: box prediction, suppression, confidences and the threshold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dpm.detection.boxes import BoxFinder, Found, clip, predictor_inputs, predictor_scale
+from dpm.detection.boxes import BoxFinder, clip, predictor_inputs, predictor_scale
 from dpm.detection.model import Mixture
 from dpm.detection.options import DetectorOptions
 from dpm.detection.scorer import Scorer
-from dpm.evaluation.precision import Curve, Guesses, Truth, match
+from dpm.evaluation.precision import Curve, Guesses, Truth
 from dpm.features.pyramid import ImagePyramids
 from dpm.training.images import TrainingImages
 from dpm.training.learner import Learner
@@ -21,13 +20,9 @@ from dpm.training.settings import TrainSettings
 from dpm_kernels import select
 from dpm_kernels.tables import Ints, concatenate, take, upload
 
-Rule = tuple[float, float]
-RELEASE5_RULE = (0.5, 1.0)
-RULES: tuple[Rule, ...] = ((1.0, 0.3), (1.0, 0.4), (1.0, 0.55), (1.0, 0.7), RELEASE5_RULE)
-"""(max_covered, max_iou), in order of preference."""
-_CONSTANT_PENALTY = 20  # the constant input is far larger than the parts' movements
+_IOU_LIMITS = (0.3, 0.4, 0.55, 0.7)
 _SURVIVING = 0.9
-_WORTH_CHANGING = 0.03  # held-out AP that a later rule must gain; less is within the noise of a few dozen boxes
+_CONSTANT_PENALTY = 20  # the constant input is far larger than the parts' movements
 
 
 def fit_box_predictor(learner: Learner, boxes: Ints, images: TrainingImages, settings: TrainSettings) -> Tensor:
@@ -63,44 +58,32 @@ def _ridge(inputs: Tensor, targets: Tensor, strength: float) -> Tensor:
     return solution
 
 
-def viable_rules(truth: Truth, boxes: Ints) -> list[Rule]:
-    """The rules that nine in ten of the labelled boxes survive, even if the larger always scored higher."""
-    image, box = truth.image[boxes], truth.box[boxes]
-    order = np.lexsort((-(box[:, 2:] - box[:, :2]).prod(1), image))
-    starts = torch.from_numpy(np.append(np.unique(image[order], return_index=True)[1], len(order)))
-    suppress, ordered = select("cpu").suppress, torch.from_numpy(box[order]).float()
-    owners = {rule: suppress(ordered, starts, torch.tensor(rule).repeat(len(starts) - 1, 1)) for rule in RULES}
-    return [rule for rule in RULES if (owners[rule] == torch.arange(len(order))).float().mean() >= _SURVIVING] or [
-        RULES[-2]
-    ]
+def choose_max_iou(truth: Truth, boxes: Ints) -> float:
+    """The strictest suppression that nine in ten of the labelled boxes survive."""
+    image, box = truth.image[boxes], torch.from_numpy(truth.box[boxes]).float()
+    starts = torch.from_numpy(np.append(np.unique(image, return_index=True)[1], len(image)))
+
+    def surviving(limit: float) -> float:
+        owner = select("cpu").suppress(box, starts, torch.tensor([1, limit]).repeat(len(starts) - 1, 1))
+        return float((owner == torch.arange(len(box))).float().mean())
+
+    return next((limit for limit in _IOU_LIMITS if surviving(limit) >= _SURVIVING), _IOU_LIMITS[-1])
 
 
-def detect_under_rules(
-    mixtures: Sequence[Mixture], rules: Sequence[Rule], held_out: Ints, images: TrainingImages
-) -> list[dict[Rule, Guesses]]:
-    """Each class's detections under each rule of suppression. The images are scored once."""
+def detect_in(mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages) -> list[Guesses]:
+    """Each class's detections, down to its floor."""
     scorer = Scorer(mixtures, images.ops, DetectorOptions.levels_per_octave)
+    finder = BoxFinder(scorer, mixtures)
     floors = torch.tensor([mixture.floor for mixture in mixtures], device=images.ops.device)
-    finders = [
-        BoxFinder(scorer, [replace(m, max_covered=rule[0], max_iou=rule[1]) for m in mixtures]) for rule in rules
-    ]
 
-    def detect(batch: Ints, pyramids: ImagePyramids) -> list[Found]:
-        windows = scorer.above(scorer.everywhere(pyramids), floors)
-        found = [finder(pyramids, windows, floors) for finder in finders]
-        return [each._replace(image=upload(batch, images.ops.device)[each.image]) for each in found]
+    def detect(batch: Ints, pyramids: ImagePyramids) -> tuple[Ints, Guesses]:
+        found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), floors), floors)
+        image, label, _, score, box = (column.cpu().numpy() for column in found[:5])
+        return label, Guesses(batch[image], box.astype(np.float64), score.astype(np.float64))
 
-    def guesses(found: Found, label: int) -> Guesses:
-        own = take(found, found.label == label)
-        return Guesses(own.image.cpu().numpy(), own.box.double().cpu().numpy(), own.score.double().cpu().numpy())
-
-    by_rule = [concatenate(pieces) for pieces in zip(*images.scan(held_out, scorer, detect))]
-    return [{rule: guesses(found, label) for rule, found in zip(rules, by_rule)} for label in range(len(mixtures))]
-
-
-def choose_rule(guesses: dict[Rule, Guesses], truth: Truth, allowed: Sequence[Rule]) -> Rule:
-    precision = {rule: match(guesses[rule], truth).area() for rule in allowed}
-    return next(rule for rule in allowed if precision[rule] >= max(precision.values()) - _WORTH_CHANGING)
+    labels, pieces = zip(*images.scan(held_out, scorer, detect))
+    label, guesses = np.concatenate(labels), concatenate(pieces)
+    return [take(guesses, label == index) for index in range(len(mixtures))]
 
 
 def calibrate(curve: Curve) -> tuple[float, float] | None:

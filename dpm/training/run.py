@@ -17,7 +17,7 @@ from dpm.files import StrPath, as_path, check_writable, write_text
 from dpm.runtime import GB, Progress, Runtime, quietly
 from dpm.training.assessment import assess, name_unreached, write_held_out
 from dpm.training.course import Course
-from dpm.training.finishing import fit_box_predictor, viable_rules
+from dpm.training.finishing import choose_max_iou, fit_box_predictor
 from dpm.training.plan import Plan, make_plan
 from dpm.training.schedule import Phase, phases
 from dpm.training.settings import TrainSettings
@@ -122,10 +122,12 @@ class _Run:
             if phase.closing and unassessed:
                 tick(phase, 0, "calibrating")
                 mixtures = [self._mixture(trainer, course, with_held_out=False) for course in unassessed]
-                assess(unassessed, mixtures, self.plan.order.held_out, self.plan.images, self.settings)
+                assess(unassessed, mixtures, self.plan.order.held_out, self.plan.images)
             trainer.run(phase)
         for course in group:
             course.result = replace(self._mixture(trainer, course, with_held_out=True), **_tuples(course.fitted or {}))
+            if self.settings.recipe.adapt:
+                log.info("%s: suppressing above IoU %g", course.name, course.result.max_iou)
             name_unreached(course, self.plan.images)
             course.learners = []
             self._save(course)
@@ -137,8 +139,7 @@ class _Run:
         if len(scores):
             mixture = replace(mixture, floor=min(float(scores.quantile(0.05)), mixture.floor))
         if self.settings.recipe.adapt:
-            max_covered, max_iou = viable_rules(course.truth, course.boxes)[0]
-            mixture = replace(mixture, max_covered=max_covered, max_iou=max_iou)
+            mixture = replace(mixture, max_covered=1.0, max_iou=choose_max_iou(course.truth, course.boxes))
         if self.plan.crops:
             return mixture
         boxes = trainer.boxes(course, learner, with_held_out)

@@ -1,6 +1,7 @@
 """The recipe of Felzenszwalb et al. (PAMI 2010), for a group of classes that share each pass over the images."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -169,26 +170,30 @@ class Trainer:
         return news
 
     def restore_vectors(self, phases: Sequence[Phase]) -> None:
-        """Compute again the vectors of the examples that a checkpoint listed."""
+        """Compute again the vectors of the examples that the checkpoints listed."""
         mining = self.settings.mining
-        for course in self.courses:
-            for learner in course.learners:
-                phase, cache = phases[learner.position.phase], learner.cache
-                positive = cache.examples.box >= 0
-                self._restore(learner, ~positive, mining.levels_per_octave)
-                if phase.stage.positives == "latent":
-                    self._restore(learner, positive, mining.positive_levels_per_octave)
-                    continue
-                row_of = dict(zip(cache.examples.box.tolist(), cache.rows.tolist()))
-                boxes = self.boxes(course, learner, phase.closing)
-                for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
-                    cache.write(np.array([row_of[box] for box in examples.box.tolist()]), vectors)
+        by_levels: dict[tuple[int, int], list[tuple[Learner, Flags]]] = defaultdict(list)
+        for course, learner in [(each, learner) for each in self.courses for learner in each.learners]:
+            phase, cache, parts = phases[learner.position.phase], learner.cache, learner.layout.part_count > 0
+            positive = cache.examples.box >= 0
+            by_levels[mining.levels_per_octave, parts].append((learner, ~positive))
+            if phase.stage.positives == "latent":
+                by_levels[mining.positive_levels_per_octave, parts].append((learner, positive))
+                continue
+            row_of = dict(zip(cache.examples.box.tolist(), cache.rows.tolist()))
+            boxes = self.boxes(course, learner, phase.closing)
+            for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
+                cache.write(np.array([row_of[box] for box in examples.box.tolist()]), vectors)
+        for (levels, _), wanted in by_levels.items():
+            self._restore(wanted, levels)
 
-    def _restore(self, learner: Learner, which: Flags, levels: int) -> None:
-        examples, rows = take(learner.cache.examples, which), learner.cache.rows[which]
-
+    def _restore(self, wanted: list[tuple[Learner, Flags]], levels: int) -> None:
         def write(batch: Ints, pyramids: ImagePyramids) -> None:
-            here = np.isin(examples.image, batch)
-            learner.cache.write(rows[here], learner.vectors(batch, pyramids, take(examples, here)))
+            for learner, which in wanted:
+                cache = learner.cache
+                here = np.flatnonzero(which & np.isin(cache.examples.image, batch))
+                if len(here):
+                    cache.write(cache.rows[here], learner.vectors(batch, pyramids, take(cache.examples, here)))
 
-        list(self.images.scan(np.unique(examples.image), Scorer([learner.mixture()], self.images.ops, levels), write))
+        images = np.unique(np.concatenate([learner.cache.examples.image[which] for learner, which in wanted]))
+        list(self.images.scan(images, Scorer([wanted[0][0].mixture()], self.images.ops, levels), write))

@@ -34,10 +34,8 @@ def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Int
             }
         else:
             report.note("The held-out detections were too poor to calibrate on, so the confidence is a fixed sigmoid.")
-        threshold = course.fitted.get("threshold", mixture.threshold)
-        log.info(
-            "%s: AP %.3f on %d held-out boxes; threshold %.2f", course.name, curve.area(), curve.objects, threshold
-        )
+        shown = course.fitted.get("threshold", mixture.threshold)
+        log.info("%s: AP %.3f on %d held-out boxes; threshold %.2f", course.name, curve.area(), curve.objects, shown)
 
         report.detections = np.column_stack([guesses.image, guesses.score, guesses.box]).round(4).tolist()
         points = np.flatnonzero(curve.hit)[:: max(int(curve.hit.sum()) // _CURVE_POINTS, 1)]

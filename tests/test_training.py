@@ -230,10 +230,10 @@ def test_mining_keeps_away_from_objects_and_ignored_regions(every_window):
     scorer, pyramids, windows = every_window
     sample = dpm.Sample("a", [[10, 10, 100, 60], [110, 20, 240, 180]], ["a", "a"], difficult=[False, True])
     truth, labelled = truth_of([sample], ["a"])["a"], torch.from_numpy(sample.boxes)
-    negatives = scorer.boxes(windows)[_is_background(scorer, windows, truth, np.array([0]), pyramids, dpm.Mining())]
+    negatives = scorer.boxes(windows)[_is_background(scorer, windows, truth, np.array([0]), pyramids, 0.3)]
     assert 0.25 < dpm_kernels.iou(negatives, labelled[0]).max() < 0.3
     assert (dpm_kernels.intersection(negatives, labelled[1]) / dpm_kernels.area(negatives)).max() <= 0.5
-    assert not _is_background(scorer, windows, truth, np.array([0]), pyramids, dpm.Mining(max_overlap=None)).any()
+    assert not _is_background(scorer, windows, truth, np.array([0]), pyramids, None).any()
 
 
 def test_crowded_objects_get_a_suppression_that_they_survive():

@@ -8,5 +8,6 @@ mining:
   per_image: null
   fresh_images: false
   cache_examples: 24000
+  cache_per_positive: 9
   cache_memory: 3GB
   converged: 1.05

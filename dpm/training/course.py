@@ -25,7 +25,6 @@ from dpm.viz.report import ClassReport
 from dpm_kernels.tables import Ints
 
 _KIND = "checkpoint"
-_NEGATIVES_A_POSITIVE = 9
 
 
 @dataclass(eq=False)
@@ -54,7 +53,7 @@ class Course:
         return min(self._rows(len(self.boxes), mining) * row, parse_bytes(mining.cache_memory))
 
     def _rows(self, boxes: int, mining: Mining) -> int:
-        return boxes + max(mining.cache_examples, _NEGATIVES_A_POSITIVE * boxes << self.design.mirror)
+        return boxes + max(mining.cache_examples, mining.cache_per_positive * boxes << self.design.mirror)
 
     def grow(self, model: str, images: TrainingImages, mining: Mining, seed: int) -> None:
         """Change the learners' form, keeping what they have learned and emptying their caches."""

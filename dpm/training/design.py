@@ -27,6 +27,8 @@ class Design:
     part_size: int
     mirror: bool
     C: float
+    max_overlap: float | None = None
+    """As `Mining.max_overlap`."""
 
     @property
     def finest_cell(self) -> int:
@@ -41,7 +43,8 @@ class Design:
         cells = f"{self.cell_size}-pixel cells" + (" and an extra octave" if self.extra_octave else "")
         parts = f"{self.parts} parts of {self.part_size}x{self.part_size}" if self.parts else "no parts"
         context = f" ({self.context} of context)" if self.context else ""
-        return f"roots of {roots}{context} with {cells}, {parts}, C = {self.C:.2g}"
+        mined = "; mining only images without it" if self.max_overlap is None else ""
+        return f"roots of {roots}{context} with {cells}, {parts}, C = {self.C:.2g}{mined}"
 
 
 def aspect_groups(boxes: Floats, count: int) -> list[Ints]:
@@ -75,7 +78,7 @@ def choose_design(boxes: Floats, settings: TrainSettings, crops: bool) -> Design
     strength = settings.recipe.C or float(np.clip(0.002 * (200 / count) ** 0.5, 0.001, 0.01))
     return Design(
         tuple(sizes), context, cell_size, extra_octave, parts if model.parts is None else model.parts,
-        part_size, settings.mirror, strength,
+        part_size, settings.mirror, strength, settings.mining.max_overlap,
     )  # fmt: skip
 
 

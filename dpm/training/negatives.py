@@ -20,8 +20,8 @@ from dpm_kernels.tables import Ints, take, upload
 _INSIDE_IGNORED = 0.5  # a window with this share of its area in an ignored region is no negative
 
 
-def minable(truth: Truth, images: Ints, settings: Mining) -> Flags:
-    return np.isin(images, truth.image, invert=True) | (settings.max_overlap is not None)
+def minable(truth: Truth, images: Ints, max_overlap: float | None) -> Flags:
+    return np.isin(images, truth.image, invert=True) | (max_overlap is not None)
 
 
 def random_windows(scorer: Scorer, pyramids: ImagePyramids, images: Ints, count: int, seed: int) -> Windows:
@@ -54,7 +54,7 @@ def negatives(
     found, label = [], scorer.label[windows.component]
     for index, learner in enumerate(learners):
         own = take(windows, label == index)
-        own = take(own, _is_background(scorer, own, learner.truth, images, pyramids, settings))
+        own = take(own, _is_background(scorer, own, learner.truth, images, pyramids, learner.layout.design.max_overlap))
         order = ranked(own.image, own.score)
         if settings.per_image:
             image = own.image[order]
@@ -68,16 +68,16 @@ def negatives(
 
 
 def _is_background(
-    scorer: Scorer, windows: Windows, truth: Truth, images: Ints, pyramids: ImagePyramids, settings: Mining
+    scorer: Scorer, windows: Windows, truth: Truth, images: Ints, pyramids: ImagePyramids, max_overlap: float | None
 ) -> Tensor:
     device = scorer.ops.device
-    background = upload(minable(truth, images, settings), device)[windows.image]
-    if settings.max_overlap is not None:
+    background = upload(minable(truth, images, max_overlap), device)[windows.image]
+    if max_overlap is not None:
         window, box = pairs(images[windows.image.cpu().numpy()], truth)
         rows, labelled = upload(window, device), upload(truth.box[box], device).float()
         whole = scorer.boxes(take(windows, rows))
         clipped = clip(whole, upload(pyramids.sizes, device)[windows.image[rows]])
-        near = (iou(whole, labelled) >= settings.max_overlap) | (iou(clipped, labelled) >= settings.max_overlap)
+        near = (iou(whole, labelled) >= max_overlap) | (iou(clipped, labelled) >= max_overlap)
         inside = intersection(clipped, labelled) > _INSIDE_IGNORED * area(clipped)
         background[rows[near | (inside & upload((truth.difficult | truth.crowd)[box], device))]] = False
     return background

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from dpm.viz.report import ClassReport
 _FEWEST_HELD_OUT = 10  # boxes; with fewer, a fitted sigmoid is worse than the fixed one
 _CACHES_SHARE = 0.7  # of the memory; the rest is for batches and pyramids
 _FEWEST_NEGATIVES = 100
+_COMMON, _AMPLE_BACKGROUND = 0.25, 500  # share of the images that show a class; images that do not
 _NO_EFFECT = ("classes", "out", "overwrite", "memory", "negatives", "split")
 
 
@@ -87,12 +88,16 @@ def _course(
 ) -> Course:
     labelled = np.flatnonzero(~(truth.difficult | truth.crowd))
     design = choose_design(truth.box[labelled], settings, crops)
+    # Where a class is everywhere, pieces of its objects swamp the background, and look just like its truncated ones.
+    without = int(minable(truth, order.mined, None).sum())
+    if settings.recipe.adapt and _AMPLE_BACKGROUND <= without < (1 - _COMMON) * len(order.mined):
+        design = replace(design, max_overlap=None)
     boxes = labelled[(truth.box[labelled, 2:] - truth.box[labelled, :2]).prod(1) >= design.smallest_area()]
     boxes = boxes if len(boxes) >= len(design.sizes) else labelled
     held_out = int(np.isin(truth.image[boxes], order.held_out).sum())
     holds_out = _FEWEST_HELD_OUT <= held_out <= len(boxes) / 2
     require(
-        minable(truth, order.mined, settings.mining).any(),
+        minable(truth, order.mined, design.max_overlap).any(),
         f"no image can give negatives for {name}; add negatives=FOLDER",
     )
     course = Course(name, truth, boxes, design, holds_out, 0, ClassReport(name, str(design), len(labelled)))

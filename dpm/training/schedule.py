@@ -1,18 +1,20 @@
 """The stages of a recipe as a flat list of phases, and the images that each one mines."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dpm.evaluation.precision import Truth
+from dpm.training.course import Course
 from dpm.training.negatives import minable
-from dpm.training.settings import Mining, Stage, TrainSettings
+from dpm.training.settings import Stage, TrainSettings
 from dpm_kernels.tables import Ints
 
 IMAGES_A_STEP = 16
 """Models change only between steps, so the result does not depend on how many images fit in a batch."""
 _MOST_HELD_OUT = 1000
+_BOXES_A_SHARE = 1500
 
 
 class Phase(NamedTuple):
@@ -64,12 +66,16 @@ class ImageOrder:
     def held_out(self) -> Ints:
         return np.sort(self.order[: self.held_out_count])
 
-    def steps(self, phase: Phase, truth: Truth, holds_out: bool, mining: Mining) -> list[tuple[int, ...]]:
+    def steps(self, phase: Phase, course: Course, fresh: bool) -> list[tuple[int, ...]]:
         """The images of each step of one pass."""
-        pool = self.order[: self.held_out_count] if phase.closing else self.order[self.held_out_count * holds_out :]
-        pool = np.roll(pool[np.isin(pool, self.mined)], -phase.skip)
+        held_out, others = self.order[: self.held_out_count], self.order[self.held_out_count * course.holds_out :]
+        pool = held_out if phase.closing else others
+        # Many positives outweigh a few images' negatives, and would be relabelled by a model full of loopholes.
+        scale = math.ceil(len(course.boxes) / _BOXES_A_SHARE) if fresh else 1
+        pool = np.roll(pool[np.isin(pool, self.mined)], -phase.skip * scale)
         if phase.stage.images:
-            pool = pool[: np.searchsorted(minable(truth, pool, mining).cumsum(), phase.stage.images) + 1]
+            usable = minable(course.truth, pool, course.design.max_overlap)
+            pool = pool[: np.searchsorted(usable.cumsum(), phase.stage.images * scale) + 1]
         return [
             tuple(sorted(pool[first : first + IMAGES_A_STEP].tolist())) for first in range(0, len(pool), IMAGES_A_STEP)
         ]

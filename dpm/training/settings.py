@@ -53,7 +53,7 @@ class Stage:
     negatives: str = "hard"
     """random or hard."""
     images: int | None = None
-    """How many images to mine; None is all."""
+    """How many images to mine, for every 1,500 boxes of a class if they are fresh; None is all."""
     relabelings: int = 1
     """Times to choose the positives and mine; 0 mines once, with the positives of the stage before."""
     rounds: int = 100
@@ -134,7 +134,9 @@ class Mining:
     fresh_images: bool = True
     """Move on to other images at each relabelling."""
     cache_examples: int = 24000
-    """Negatives in a class's cache; classes with very many boxes get more."""
+    """Negatives in a class's cache."""
+    cache_per_positive: int = 3
+    """Or this many for each positive and its mirror image, if that is more."""
     cache_memory: str = "3GB"
     """The most that one class's cache may take."""
     converged: float = 1.05

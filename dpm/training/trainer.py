@@ -81,9 +81,8 @@ class Trainer:
 
     def _mine(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
         """Every learner walks through its own steps; those that are at the same images share the work."""
-        mining = self.settings.mining
         steps = {
-            learner: self.order.steps(phase, course.truth, course.holds_out, mining) or [()]
+            learner: self.order.steps(phase, course, self.settings.mining.fresh_images) or [()]
             for course, learner in pupils
         }
         news = "mining"
@@ -111,7 +110,9 @@ class Trainer:
                 windows = scorer.above(scorer.everywhere(pyramids), thresholds)
             return negatives(learners, scorer, batch, pyramids, windows, mining)
 
-        step = step[np.any([minable(learner.truth, step, mining) for learner in learners], 0)]
+        step = step[
+            np.any([minable(learner.truth, step, learner.layout.design.max_overlap) for learner in learners], 0)
+        ]
         for found in self.images.scan(step, scorer, search, keep=bool(phase.stage.images and not mining.fresh_images)):
             for learner, (examples, vectors) in zip(learners, found):
                 learner.add(examples, vectors)

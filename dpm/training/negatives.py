@@ -55,16 +55,29 @@ def negatives(
     for index, learner in enumerate(learners):
         own = take(windows, label == index)
         own = take(own, _is_background(scorer, own, learner.truth, images, pyramids, learner.layout.design.max_overlap))
-        order = ranked(own.image, own.score)
         if settings.per_image:
-            image = own.image[order]
-            order = order[
-                torch.arange(len(order), device=order.device) - torch.searchsorted(image, image) < settings.per_image
-            ]
+            own = take(own, _hardest_of_each_kind(scorer, own, learner, pyramids, settings.per_image))
+        order = ranked(own.image, own.score)
         examples = learner.place(scorer, images, pyramids, take(own, order[: len(learner.cache.vectors)]))
         examples = take(examples, np.flatnonzero(learner.cache.is_new(examples))[: learner.cache.room])
         found.append((examples, learner.vectors(images, pyramids, examples)))
     return found
+
+
+def _hardest_of_each_kind(
+    scorer: Scorer, windows: Windows, learner: Learner, pyramids: ImagePyramids, count: int
+) -> Tensor:
+    """An image's `count` is shared between the templates, and between windows inside it and over its edge.
+
+    Otherwise one loophole fills the whole quota, round after round, and hides the real mistakes.
+    """
+    layout, level_size = learner.layout, pyramids.features.extents[windows.level[:, 0], 1:]
+    inside = ((windows.cell >= 0) & (windows.cell + scorer.root_size[windows.component] <= level_size)).all(1)
+    template, kinds = scorer.own_component[windows.component] >> layout.design.mirror, 2 * len(layout.sizes)
+    kind = windows.image * kinds + 2 * template + inside
+    order = ranked(kind, windows.score)
+    rank = torch.arange(len(order), device=order.device) - torch.searchsorted(kind[order], kind[order])
+    return order[rank < max(count // kinds, 1)]
 
 
 def _is_background(

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +24,8 @@ from dpm.training.course import Course
 from dpm.training.finishing import choose_max_iou
 from dpm.training.initialise import facing
 from dpm.training.learner import Learner
-from dpm.training.negatives import _is_background
+from dpm.training.negatives import _hardest_of_each_kind, _is_background
+from dpm.training.plan import make_plan
 from dpm.training.positives import best_matches
 from helpers import QUICK, photo, random_mixture
 
@@ -56,6 +58,17 @@ def test_calibration_and_the_default_threshold(tmp_path):
     shown = torch.cat([found.confidences for found in detector([sample.path for sample in test.samples])])
     assert shown.min() > 0.3
     assert len(shown) == pytest.approx(test.counts()["cart"], abs=3)
+
+
+def test_a_common_class_mines_only_ample_images_without_it(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "empty.png")
+    labelled = list(marks(tmp_path, 60, 80, 1, seed=0).samples)
+
+    def overlap(showing, empty):
+        dataset = dpm.Dataset(labelled * showing + [dpm.Sample(tmp_path / "empty.png")] * empty)
+        return make_plan(dataset, dpm.TrainSettings(), lambda *news: None).courses[0].design.max_overlap
+
+    assert [overlap(200, 500), overlap(100, 500), overlap(200, 100)] == [None, 0.3, 0.3]
 
 
 def test_the_release5_recipe(scenes):
@@ -234,6 +247,16 @@ def test_mining_keeps_away_from_objects_and_ignored_regions(every_window):
     assert 0.25 < dpm_kernels.iou(negatives, labelled[0]).max() < 0.3
     assert (dpm_kernels.intersection(negatives, labelled[1]) / dpm_kernels.area(negatives)).max() <= 0.5
     assert not _is_background(scorer, windows, truth, np.array([0]), pyramids, None).any()
+
+
+def test_a_loophole_cannot_fill_an_images_quota(every_window):
+    scorer, pyramids, windows = every_window
+    overhanging = (windows.cell < 0).any(1)
+    learner = SimpleNamespace(layout=SimpleNamespace(sizes=[(5, 8)], design=SimpleNamespace(mirror=False)))
+    taken = _hardest_of_each_kind(
+        scorer, windows._replace(score=windows.score + 9 * overhanging), learner, pyramids, 20
+    )
+    assert (len(taken), overhanging[taken].sum()) == (20, 10)
 
 
 def test_crowded_objects_get_a_suppression_that_they_survive():

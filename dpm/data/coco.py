@@ -50,8 +50,11 @@ def read(tree: Tree, files: list[Path], chosen: list[Path], collector: Collector
 
 def _read_file(document: Any, path: Path, tree: Tree, collector: Collector) -> list[Labelled]:
     require(isinstance(document, dict), "it is not an object with images, categories and annotations")
-    names = {key: str(entry["name"]) for key, entry in _by_id(document["categories"], "categories").items()}
-    collector.declared += names.values()
+    names = {
+        key: str("" if entry["name"] is None else entry["name"]).strip()
+        for key, entry in _by_id(document["categories"], "categories").items()
+    }
+    collector.declared += filter(None, names.values())
     near = path.parent / path.stem.removeprefix("instances_")  # instances_val2017.json goes with val2017/
     images: dict[str, Labelled | None] = {}
     for key, entry in _by_id(document["images"], "images").items():
@@ -89,7 +92,7 @@ def _by_id(entries: list[Any], what: str) -> dict[str, Any]:
 
 def _label(entry: Any, names: dict[str, str], where: str) -> Label:
     name = names.get(_key(entry.get("category_id")))
-    require(name, f"has category_id {entry.get('category_id')!r}, which no category has")
+    require(name, f"has category_id {entry.get('category_id')!r}, which names no category")
     try:
         x, y, width, height = map(float, entry["bbox"])
         crowd, area = bool(float(entry.get("iscrowd") or 0)), float(entry.get("area") or 0)

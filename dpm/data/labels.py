@@ -1,6 +1,7 @@
 """From what a label file says to checked samples. Every format's boxes pass through here."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -140,7 +141,7 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
 
 def class_key(name: str) -> str:
     """What two spellings of one class have in common."""
-    tidy = " ".join(name.split())
+    tidy = unicodedata.normalize("NFC", " ".join(name.split()))
     return tidy.casefold() if len(tidy) > 1 else tidy
 
 

@@ -102,7 +102,7 @@ def _images_in(tree: Tree, target: Path) -> list[Path]:
 
 def read(tree: Tree, files: list[Path], images: list[Path], collector: Collector) -> Iterator[Labelled]:
     names, keypoints = _names(files), "kpt_shape" in _config(files[0])
-    collector.declared += names.values()
+    collector.declared += filter(None, names.values())
     own = _pair_labels(tree, images, collector)
     require(own, f"none of the images that {files[0]} goes with has a .txt label file")
     claims = Counter(own.values())
@@ -149,7 +149,7 @@ def _labels(path: Path, names: dict[str, str], keypoints: bool, collector: Colle
             not any(value > _LARGEST_FRACTION for value in values),
             f"{path}: line {number} is in pixels, where YOLO wants fractions of the image",
         )
-        if f"{label:g}" not in names:
+        if not names.get(f"{label:g}"):
             collector.problem(path, f"line {number} has class {label:g}, which has no name")
         elif len(values) < 4 or len(values) % 2:
             collector.problem(path, f"line {number} is neither a box nor a polygon")

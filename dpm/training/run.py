@@ -126,7 +126,7 @@ class _Run:
             trainer.run(phase)
         for course in group:
             course.result = replace(self._mixture(trainer, course, with_held_out=True), **_tuples(course.fitted or {}))
-            if self.settings.recipe.adapt:
+            if self.settings.recipe.adapt and not self.plan.crops:
                 log.info("%s: suppressing above IoU %g", course.name, course.result.max_iou)
             name_unreached(course, self.plan.images)
             course.learners = []
@@ -138,10 +138,10 @@ class _Run:
         mixture, scores = replace(learner.mixture(), voting=self.settings.recipe.voting), learner.positive_scores()
         if len(scores):
             mixture = replace(mixture, floor=min(float(scores.quantile(0.05)), mixture.floor))
+        if self.plan.crops:  # no piece of an object was ever a negative, so boxes inside better ones must go
+            return mixture
         if self.settings.recipe.adapt:
             mixture = replace(mixture, max_covered=1.0, max_iou=choose_max_iou(course.truth, course.boxes))
-        if self.plan.crops:
-            return mixture
         boxes = trainer.boxes(course, learner, with_held_out)
         return replace(mixture, box_predictor=fit_box_predictor(learner, boxes, self.plan.images, self.settings))
 

@@ -1,10 +1,11 @@
 """Training from end to end on generated scenes."""
 
 import logging
-import multiprocessing
-import os
 import signal
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +21,6 @@ from dpm.detection.scorer import Scorer
 from dpm.evaluation.precision import Truth, truth_of
 from dpm.features import pyramid
 from dpm.training import trainer
-from dpm.training.course import Course
 from dpm.training.finishing import choose_max_iou
 from dpm.training.initialise import facing
 from dpm.training.learner import Learner
@@ -83,26 +83,29 @@ def test_the_release5_recipe(scenes):
     assert dpm.evaluate(detector, scenes).map > 0.6
 
 
-def train_until_killed(scenes, out, rounds):
-    save = Course.save
+TRAIN_UNTIL_KILLED = """
+import os, signal, sys
+import dpm
+from dpm.training.course import Course
+from helpers import QUICK
 
-    def save_and_die(course, path):
-        save(course, path)
-        if len(course.report.rounds) >= rounds:
-            os.kill(os.getpid(), signal.SIGKILL)
+scenes, out, rounds = sys.argv[1:]
+save = Course.save
 
-    Course.save = save_and_die
-    dpm.train(scenes, CART, out=out)
+def save_and_die(course, path):
+    save(course, path)
+    if len(course.report.rounds) >= int(rounds):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Course.save = save_and_die
+dpm.train(scenes, QUICK, classes=["cart"], device="cpu", out=out)
+"""
 
 
 @pytest.mark.parametrize("rounds", [1, 4])
 def test_a_killed_run_resumes_to_the_same_model(weights, scenes, tmp_path, caplog, rounds):
-    process = multiprocessing.get_context("fork").Process(
-        target=train_until_killed, args=(scenes, str(tmp_path), rounds)
-    )
-    process.start()
-    process.join()
-    assert process.exitcode == -signal.SIGKILL
+    command = [sys.executable, "-c", TRAIN_UNTIL_KILLED, scenes, tmp_path, str(rounds)]
+    assert subprocess.run(command, cwd=Path(__file__).parent).returncode == -signal.SIGKILL
     with caplog.at_level(logging.INFO):
         resumed = dpm.train(scenes, CART, out=str(tmp_path))
     assert f"resuming after {rounds} rounds" in caplog.text

@@ -83,7 +83,7 @@ def evaluate(
             name: match(guesses[name], truth) for name, truth in truth_of(dataset.samples, list(guesses)).items()
         }
         ap = {name: curve.eleven_point() if metric == "voc07" else curve.area() for name, curve in matched.items()}
-        curves = {name: (curve.recall, curve.precision) for name, curve in matched.items()}
+        curves = {name: curve.corners() for name, curve in matched.items()}
     return Evaluation(
         metric, fmean(ap.values()), ap, {name: counts[name] for name in ap}, curves, summary, guesses, dataset
     )

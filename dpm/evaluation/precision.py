@@ -71,6 +71,11 @@ class Curve:
     def precision(self) -> Floats:
         return np.asarray(self.hit.cumsum() / np.arange(1, len(self.hit) + 1))
 
+    def corners(self) -> tuple[Floats, Floats]:
+        """Recall and precision where the curve turns: at each hit, just before it, and at the end."""
+        turns = self.hit | np.append(self.hit[1:], True)[: len(self.hit)]
+        return self.recall[turns], self.precision[turns]
+
     def _envelope(self) -> Floats:
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 

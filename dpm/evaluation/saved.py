@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath, PureWindowsPath
@@ -78,13 +79,12 @@ def write_coco(path: StrPath, results: Iterable[ImageResult], classes: Sequence[
 def write_devkit(folder: Path, guesses: Mapping[str, Guesses], samples: Sequence[Sample], split: str) -> None:
     """Lines of `image score x1 y1 x2 y2`, counted from 1. Images with equal stems keep enough of their path."""
     index = _ImageIndex(samples)
-    names = [index.shortest_name(sample.path) for sample in samples]
+    names = np.array([index.shortest_name(sample.path) for sample in samples], object)
     for name, own in guesses.items():
-        lines = [
-            f"{names[image]} {score:.6f} {x1 + 1:.3f} {y1 + 1:.3f} {x2:.3f} {y2:.3f}\n"
-            for image, (x1, y1, x2, y2), score in zip(*(column.tolist() for column in own))
-        ]
-        write_text(folder / f"comp3_det_{file_name(split).replace('_', '-')}_{file_name(name)}.txt", "".join(lines))
+        table = np.empty((len(own.image), 6), object)
+        table[:, 0], table[:, 1], table[:, 2:] = names[own.image], own.score, own.box + (1, 1, 0, 0)
+        text = ("%s %.6f %.3f %.3f %.3f %.3f\n" * len(table)) % tuple(table.ravel().tolist())
+        write_text(folder / f"comp3_det_{file_name(split).replace('_', '-')}_{file_name(name)}.txt", text)
 
 
 def read_saved(source: StrPath, samples: Sequence[Sample]) -> dict[str, Guesses]:
@@ -110,8 +110,8 @@ def read_saved(source: StrPath, samples: Sequence[Sample]) -> dict[str, Guesses]
     return guesses
 
 
-_Rows = tuple[list[str], dict[str, list[tuple[float, ...]]]]
-"""Image names, and for each class rows of (index of the name, score, x1, y1, x2, y2)."""
+_Rows = tuple[list[str], dict[str, "array[float]"]]
+"""Image names, and for each class, end to end, rows of (index of the name, score, x1, y1, x2, y2)."""
 
 
 def _read_coco(path: Path) -> _Rows:
@@ -121,10 +121,10 @@ def _read_coco(path: Path) -> _Rows:
         require(isinstance(document, dict), "it has no image and class names, only a list")
         image = {str(entry["id"]): index for index, entry in enumerate(document["images"])}
         label = {str(entry["id"]): str(entry["name"]) for entry in document["categories"]}
-        rows: dict[str, list[tuple[float, ...]]] = {name: [] for name in label.values()}
+        rows = {name: array("d") for name in label.values()}
         for each in document["annotations"]:
             x, y, width, height = map(float, each["bbox"])
-            rows[label[str(each["category_id"])]].append(
+            rows[label[str(each["category_id"])]].extend(
                 (image[str(each["image_id"])], float(each["score"]), x, y, x + width, y + height)
             )
         return [str(entry["file_name"]) for entry in document["images"]], rows
@@ -135,13 +135,13 @@ def _read_coco(path: Path) -> _Rows:
 
 def _read_devkit(source: Path) -> _Rows:
     names: dict[str, int] = {}
-    rows: dict[str, list[tuple[float, ...]]] = {}
+    rows: dict[str, array[float]] = {}
     files = [path for path in (walk(source) if source.is_dir() else [source]) if path.suffix.lower() == ".txt"]
     standard = {path: match[1] for path in files if (match := _DEVKIT_NAME.fullmatch(path.stem))}
     require(files, f"{source} holds neither detections.json nor result files such as comp3_det_test_car.txt")
     for path, label in (standard or {path: path.stem for path in files}).items():
         require(unquote(label) not in rows, f"{source} has more than one result file for {label}")
-        own = rows[unquote(label)] = []
+        own = rows[unquote(label)] = array("d")
         for number, line in enumerate(read_lines(path, _MAX_BYTES), 1):
             if line:
                 name, *values = line.rsplit(None, 5)
@@ -149,7 +149,7 @@ def _read_devkit(source: Path) -> _Rows:
                     score, x1, y1, x2, y2 = map(float, values)
                 except ValueError:
                     raise InputError(f"{path}: line {number} is not `image score x1 y1 x2 y2`") from None
-                own.append((names.setdefault(name, len(names)), score, x1 - 1, y1 - 1, x2, y2))
+                own.extend((names.setdefault(name, len(names)), score, x1 - 1, y1 - 1, x2, y2))
     return list(names), rows
 
 

@@ -1,6 +1,7 @@
 """Trying the models on held-out images: what that decides, and what the report says of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +22,14 @@ _CURVE_POINTS = 200
 
 
 def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages) -> None:
-    """Fit each class's confidence and default threshold."""
-    for course, mixture, guesses in zip(courses, mixtures, detect_in(mixtures, held_out, images)):
+    """Fit each class's confidence, and collect its mistakes."""
+    for course, guesses in zip(courses, detect_in(mixtures, held_out, images)):
         truth, report = take(course.truth, np.isin(course.truth.image, held_out)), course.report
         curve = match(guesses, truth)
-        course.fitted = {}
-        if calibration := calibrate(curve):
-            # Shown by default: what is more likely right than wrong.
-            course.fitted |= {
-                "calibration": calibration,
-                "threshold": max(-calibration[1] / calibration[0], mixture.floor),
-            }
-        else:
+        course.fitted = {"calibration": calibrate(curve), "norm": course.learners[0].norm()}
+        if not course.fitted["calibration"]:
             report.note("The held-out detections were too poor to calibrate on, so the confidence is a fixed sigmoid.")
-        shown = course.fitted.get("threshold", mixture.threshold)
-        log.info("%s: AP %.3f on %d held-out boxes; threshold %.2f", course.name, curve.area(), curve.objects, shown)
+        log.info("%s: AP %.3f on %d held-out boxes", course.name, curve.area(), curve.objects)
 
         report.detections = np.column_stack([guesses.image, guesses.score, guesses.box]).round(4).tolist()
         points = np.flatnonzero(curve.hit)[:: max(int(curve.hit.sum()) // _CURVE_POINTS, 1)]
@@ -49,6 +43,25 @@ def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Int
         missed = take(truth, curve.missed)
         largest = np.argsort(-(missed.box[:, 2:] - missed.box[:, :2]).prod(1))[:_MISTAKES_SHOWN]
         report.misses = [_mistake(images, missed.image[box], missed.box[box]) for box in largest]
+
+
+def calibrated(course: Course, mixture: Mixture) -> Mixture:
+    """Carry the confidence, and the held-out scores, over to the model that has since seen all the images.
+
+    More examples make the weights grow, which stretches every score away from the negatives' margin of -1.
+    """
+    if not course.fitted:
+        return mixture
+    growth = course.learners[0].norm() / max(course.fitted["norm"], 1e-12)
+    for detection in course.report.detections:
+        detection[1] = round(growth * (detection[1] + 1) - 1, 4)
+    if not course.fitted["calibration"]:
+        return mixture
+    slope, intercept = course.fitted["calibration"]
+    slope, intercept = slope / growth, intercept - slope + slope / growth
+    log.debug("%s: the weights grew by a factor of %.3f", course.name, growth)
+    # Shown by default: what is more likely right than wrong.
+    return replace(mixture, calibration=(slope, intercept), threshold=max(-intercept / slope, mixture.floor))
 
 
 def _mistake(images: TrainingImages, image: int, box: Floats, score: float | None = None) -> dict[str, Any]:

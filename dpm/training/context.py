@@ -27,6 +27,7 @@ from dpm.evaluation.precision import Guesses, match, truth_of
 from dpm.evaluation.saved import read_saved
 from dpm.files import StrPath
 from dpm.runtime import Progress, quietly
+from dpm.training.finishing import CALIBRATED_AN_OBJECT, fit_sigmoid
 from dpm_kernels.tables import concatenate
 
 _FEWEST_HITS = 20
@@ -68,8 +69,9 @@ def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) 
     truths = list(truth_of(samples, detector.classes).values())
     image, boxes, score = map(torch.from_numpy, concatenate(guesses))
     label = torch.arange(len(guesses)).repeat_interleave(torch.tensor([len(own.score) for own in guesses]))
-    slope, intercept = torch.tensor([mixture.calibration for mixture in detector.mixtures])[label].unbind(1)
-    inputs = context.features(image, label, slope * score.float() + intercept, boxes.float(), sizes, len(guesses))
+    calibration = torch.tensor([mixture.calibration for mixture in detector.mixtures])[label]
+    log_odds = calibration[:, 0] * score.float() + calibration[:, 1]
+    inputs = context.features(image, label, log_odds, boxes.float(), sizes, len(guesses))
 
     curves = [match(own, truth) for own, truth in zip(guesses, truths)]
     rows = np.concatenate([np.flatnonzero(label == index)[curve.row] for index, curve in enumerate(curves)])
@@ -79,7 +81,15 @@ def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) 
         enough, f"context needs {_FEWEST_HITS} right and wrong detections; there are {hit.sum()} and {(~hit).sum()}"
     )
     patterns = _patterns(samples, detector.classes, sizes)
-    return Context(_logistic_weights(inputs[rows], label[rows], hit, patterns))
+    weights = _logistic_weights(inputs[rows], label[rows], hit, patterns)
+
+    # The long tail of background dominates that fit, and leaves the best detections too sure of themselves.
+    rescored = (inputs[rows] * weights[label[rows]]).sum(1).double().numpy()
+    best = np.argsort(-rescored)[: CALIBRATED_AN_OBJECT * sum(curve.objects for curve in curves)]
+    slope, intercept = fit_sigmoid(rescored[best], hit[best], rescored.min()) or (1, 0)
+    weights *= slope
+    weights[:, 0] += intercept
+    return Context(weights)
 
 
 def _patterns(samples: Sequence[Sample], classes: Sequence[str], sizes: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Course:
     """The learners' form, as `Stage.model` names it."""
     learners: list[Learner] = field(default_factory=list)
     fitted: dict[str, Any] | None = None
-    """Fields of the mixture that the held-out images decided."""
+    """What the held-out images decided, and the norm that the weights had then."""
     result: Mixture | None = None
 
     def layout(self, templates: slice = slice(None), parts: int = 0) -> Layout:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dpm.data.dataset import Flags, Floats
 from dpm.detection.boxes import BoxFinder, clip, predictor_inputs, predictor_scale
 from dpm.detection.model import Mixture
 from dpm.detection.options import DetectorOptions
@@ -22,7 +23,7 @@ from dpm_kernels.tables import Ints, concatenate, take, upload
 
 _IOU_LIMITS = (0.3, 0.4, 0.55, 0.7)
 _SURVIVING = 0.9
-_CALIBRATED_AN_OBJECT = 2
+CALIBRATED_AN_OBJECT = 2
 _CONSTANT_PENALTY = 20  # the constant input is far larger than the parts' movements
 
 
@@ -91,17 +92,20 @@ def calibrate(curve: Curve) -> tuple[float, float] | None:
     """Platt's sigmoid from score to the chance of a hit; None if higher scores are no likelier to hit.
 
     Only the best detections count: the long tail of background would make the curve too steep where it matters.
-    Platt's softened labels keep the slope finite where hits and false alarms do not overlap.
     """
+    best = slice(CALIBRATED_AN_OBJECT * curve.objects)
+    # One false alarm at the negatives' margin stands for all the background that was never reported.
+    return fit_sigmoid(curve.score[best], curve.hit[best], background=-1.0)
+
+
+def fit_sigmoid(score: Floats, hit: Flags, background: float) -> tuple[float, float] | None:
+    """Platt's softened labels keep the slope finite where hits and false alarms do not overlap."""
     from sklearn.linear_model import LogisticRegression
 
-    best = slice(_CALIBRATED_AN_OBJECT * curve.objects)
-    score, hit = curve.score[best], curve.hit[best]
     if not hit.any():
         return None
     target = np.where(hit, (hit.sum() + 1) / (hit.sum() + 2), 1 / ((~hit).sum() + 2))
-    # One false alarm at the negatives' margin stands for all the background that was never reported.
-    score, target = np.append(score, -1.0), np.append(target, 0)
+    score, target = np.append(score, background), np.append(target, 0)
     fit = LogisticRegression(C=1e6, solver="newton-cholesky", tol=1e-8)
     fit.fit(np.tile(score, 2)[:, None], np.repeat([1, 0], len(score)), np.append(target, 1 - target))
     slope, intercept = float(fit.coef_[0, 0]), float(fit.intercept_[0])

@@ -71,6 +71,10 @@ class Learner:
     def add(self, examples: Examples, vectors: Tensor) -> None:
         self.cache.write(self.cache.reserve(examples), vectors)
 
+    def norm(self) -> float:
+        """Of the largest template, as the regulariser measures it."""
+        return float((self.layout.penalties() * self.weights.cpu() ** 2).sum(1).max().sqrt())
+
     def positive_scores(self) -> Tensor:
         problem = self.cache.problem()
         return problem.scores(self.weights, take(problem.terms, problem.terms.sign > 0))

@@ -15,7 +15,7 @@ from dpm.detection.model import Mixture
 from dpm.errors import log, report_problems, require
 from dpm.files import StrPath, as_path, check_writable, write_text
 from dpm.runtime import GB, Progress, Runtime, quietly
-from dpm.training.assessment import assess, name_unreached, write_held_out
+from dpm.training.assessment import assess, calibrated, name_unreached, write_held_out
 from dpm.training.course import Course
 from dpm.training.finishing import choose_max_iou, fit_box_predictor
 from dpm.training.plan import Plan, make_plan
@@ -125,7 +125,7 @@ class _Run:
                 assess(unassessed, mixtures, self.plan.order.held_out, self.plan.images)
             trainer.run(phase)
         for course in group:
-            course.result = replace(self._mixture(trainer, course, with_held_out=True), **_tuples(course.fitted or {}))
+            course.result = calibrated(course, self._mixture(trainer, course, with_held_out=True))
             if self.settings.recipe.adapt and not self.plan.crops:
                 log.info("%s: suppressing above IoU %g", course.name, course.result.max_iou)
             name_unreached(course, self.plan.images)
@@ -159,7 +159,3 @@ class _Run:
     def _save(self, course: Course) -> None:
         if self.out:
             course.save(self.checkpoint(course))
-
-
-def _tuples(stored: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}

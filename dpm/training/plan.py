@@ -23,7 +23,7 @@ from dpm.viz.report import ClassReport
 _FEWEST_HELD_OUT = 10  # boxes; with fewer, a fitted sigmoid is worse than the fixed one
 _CACHES_SHARE = 0.7  # of the memory; the rest is for batches and pyramids
 _FEWEST_NEGATIVES = 100
-_COMMON, _AMPLE_BACKGROUND = 0.25, 500  # share of the images that show a class; images that do not
+_AMPLE_BACKGROUND = 500  # images that do not show the class
 _NO_EFFECT = ("classes", "out", "overwrite", "memory", "negatives", "split")
 
 
@@ -88,9 +88,8 @@ def _course(
 ) -> Course:
     labelled = np.flatnonzero(~(truth.difficult | truth.crowd))
     design = choose_design(truth.box[labelled], settings, crops)
-    # Where a class is everywhere, pieces of its objects swamp the background, and look just like its truncated ones.
-    without = int(minable(truth, order.mined, None).sum())
-    if settings.recipe.adapt and _AMPLE_BACKGROUND <= without < (1 - _COMMON) * len(order.mined):
+    # Pieces of objects look just like truncated ones, so they serve as negatives only where background is scarce.
+    if settings.recipe.adapt and minable(truth, order.mined, None).sum() >= _AMPLE_BACKGROUND:
         design = replace(design, max_overlap=None)
     boxes = labelled[(truth.box[labelled, 2:] - truth.box[labelled, :2]).prod(1) >= design.smallest_area()]
     boxes = boxes if len(boxes) >= len(design.sizes) else labelled

@@ -4,30 +4,21 @@ python -m benchmarks.voc2007 VOC2007 runs/voc2007
 """
 
 import argparse
-import json
-import sys
 from pathlib import Path
 
-from dpm.cli.main import FAILED, main
+from benchmarks.steps import metrics, step
+from benchmarks.timing import print_table
 
 
 def reproduce(data: Path, out: Path) -> None:
-    def step(command: str, folder: str, result: str, *options: str) -> Path:
-        path = out / folder / result
-        if not path.exists() and (status := main([command, f"data={data}", f"out={out / folder}", *options])) >= FAILED:
-            sys.exit(status)
-        return path
-
-    model = step("train", "train", "model.safetensors", "memory=12GB")
-    model = step("context", "context", "model.safetensors", f"weights={model}")
-    columns = [
-        json.loads(step("evaluate", f"test-{on}", "metrics.json", f"weights={model}", f"context={on}").read_text())
+    model = step("train", data, out / "train", "memory=12GB")
+    model = step("context", data, out / "context", f"weights={model}")
+    plain, rescored = (
+        (own := metrics(step("evaluate", data, out / f"test-{on}", f"weights={model}", f"context={on}")))["ap"]
+        | {"mean": own["map"]}
         for on in ("false", "true")
-    ]
-    print("| class | AP | with context |\n|---|---|---|")
-    for name in columns[0]["ap"]:
-        print(f"| {name} |", *(f"{100 * column['ap'][name]:.1f} |" for column in columns))
-    print("| mean |", *(f"{100 * column['map']:.1f} |" for column in columns))
+    )
+    print_table({"class": name, "AP": 100 * plain[name], "with context": 100 * rescored[name]} for name in plain)
 
 
 if __name__ == "__main__":

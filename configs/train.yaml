@@ -1,5 +1,5 @@
 defaults:
-  - train_settings
+  - settings
   - model: dpm
   - mining: default
   - solver: default

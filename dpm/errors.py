@@ -40,4 +40,8 @@ def report_problems(problems: Iterable[str], notices: Iterable[str] = ()) -> Non
     for notice in notices:
         log.info("%s", notice)
     for problem in problems:
-        log.warning("%s", problem)
+        report_problem(problem)
+
+
+def report_problem(problem: str) -> None:
+    log.warning("%s", problem)

@@ -47,7 +47,7 @@ def check_writable(folder: Path) -> None:
 def claim_folder(folder: Path) -> bool:
     """Make a folder for pictures. If it is new or empty, mark it as ours; returns whether it is ours."""
     check_writable(folder)
-    if not any(folder.iterdir()):
+    if all(path.name.startswith(".") for path in folder.iterdir()):
         (folder / OUTPUT_MARK).touch()
     return (folder / OUTPUT_MARK).exists()
 

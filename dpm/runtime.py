@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import torch
-
-import dpm_kernels
 from dpm.errors import InputError, log, require
+
+if TYPE_CHECKING:
+    import torch
+
+    import dpm_kernels
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,7 +41,9 @@ class Runtime:
         if self.memory is not None:
             parse_bytes(self.memory)
 
-    def ops(self) -> dpm_kernels.Ops:
+    def ops(self) -> "dpm_kernels.Ops":
+        import dpm_kernels
+
         try:
             ops = dpm_kernels.select(self.device, self.backend)
             ops.dtype(self.precision)
@@ -47,7 +51,7 @@ class Runtime:
             raise InputError(str(error)) from error
         return ops
 
-    def dtype(self) -> torch.dtype:
+    def dtype(self) -> "torch.dtype":
         return self.ops().dtype(self.precision)
 
     def budget(self, default: int) -> int:
@@ -69,6 +73,8 @@ def in_batches(
     work: Callable[[list[Item]], Result], items: Iterable[Item], cost: Callable[[Item], float], budget: float
 ) -> Iterator[Result]:
     """Do the work on runs of items that fit the budget, which halves whenever the GPU runs out of memory."""
+    import torch
+
     waiting: deque[Item] = deque()
     remaining = iter(items)
     while True:

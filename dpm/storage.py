@@ -1,7 +1,8 @@
 """The model file: safetensors, with one JSON document whose `kind` says what the tensors are."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,35 @@ def write(path: StrPath, kind: str, description: Mapping[str, Any], tensors: Map
         temporary.write_bytes(safetensors.torch.save(stored, {_KEY: document}))
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def describe(path: Path) -> dict[str, Any]:
+    """The file's JSON document."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            description = json.loads((file.metadata() or {})[_KEY])
-            version, found = int(description["format_version"]), description["kind"]
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            description: dict[str, Any] = json.loads((file.metadata() or {})[_KEY])
+            version, description["kind"] = int(description["format_version"]), str(description["kind"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a torchdpm model file") from error
     require(version <= FORMAT_VERSION, f"{path} has format version {version}; upgrade torchdpm to open it")
-    require(found == kind, f"{path} holds a {found}, not a {kind}")
-    return description, tensors
+    return description
+
+
+def read(path: Path, *kinds: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    description = describe(path)
+    require(description["kind"] in kinds, f"{path} holds a {description['kind']} model, not a {kinds[0]}")
+    return description, {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+
+
+@contextmanager
+def checking(path: Path, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+    """Whatever goes wrong in making a model of a file's content is the file's fault."""
+    try:
+        for name, tensor in tensors.items():
+            require(not tensor.is_floating_point() or tensor.float().isfinite().all(), f"{name} is not finite")
+        yield
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged: {error}{' is missing' * isinstance(error, KeyError)}") from error
+
+
+def with_tuples(stored: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """These entries, with JSON's lists as the tuples that they were."""
+    return {name: tuple(stored[name]) if isinstance(stored[name], list) else stored[name] for name in names}

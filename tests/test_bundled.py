@@ -3,7 +3,7 @@
 from matplotlib.cbook import get_sample_data
 
 import dpm
-from dpm.detection.store import BUNDLED
+from dpm.models.files import BUNDLED
 
 PHOTO = get_sample_data("grace_hopper.jpg", asfileobj=False)
 

@@ -16,9 +16,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import dpm
-from dpm.cli import train
+from dpm.cli import schemas
 from dpm.cli.main import COMMANDS
-from dpm.cli.options import parse, subset
+from dpm.cli.options import parse
+from dpm.settings import subset
 from helpers import QUICK
 
 HOSTILE = "../<b>[red]$\\x$ ${oc.env:HOME}"
@@ -71,7 +72,7 @@ def test_a_stopped_detection_resumes(weights, photos, tmp_path, monkeypatch):
     [journal] = out.glob(".unfinished*")
     journal.write_bytes(journal.read_bytes() + b'[[1, 2], "cut sho')
     read, original = [], dpm.data.images.read_image
-    monkeypatch.setattr("dpm.detection.detector.read_image", lambda path: read.append(path) or original(path))
+    monkeypatch.setattr("dpm.models.detector.read_image", lambda path: read.append(path) or original(path))
     assert dpm.detect_folder(detector, photos, out).images == 5
     assert len(read) == 3
     assert (out / "detections.json").read_text() == (tmp_path / "whole/detections.json").read_text()
@@ -143,7 +144,7 @@ def test_train_names_every_bad_image_first_and_goes_on(cli, scenes):
     "groups", [{}, {"recipe": "release5"}, {"model": "rigid", "solver": "exact", "mining": "release5"}]
 )
 def test_configs_mean_the_same_in_python(groups):
-    options = parse(train.Options, "train", ["data=x", *(f"{group}={name}" for group, name in groups.items())])
+    options = parse(schemas.Train, "train", ["data=x", *(f"{group}={name}" for group, name in groups.items())])
     assert subset(options, dpm.TrainSettings) == vars(dpm.TrainSettings(out=options.out).using(**groups))
 
 

@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 
 import dpm
 from dpm.evaluation.precision import Guesses, match, truth_of
-from dpm.evaluation.saved import read_saved, write_devkit
+from dpm.evaluation.saved import Saved, write_devkit
 
 
 def random_case(seed):
@@ -100,7 +100,8 @@ def test_devkit_files_keep_awkward_names(tmp_path):
     samples = [dpm.Sample(name) for name in ("x/a b.jpg", "y/a b.jpg", "y/a b.png", "y/c.d.jpg")]
     guesses = Guesses(np.arange(4), np.tile([1.0, 2, 30, 40], (4, 1)), np.arange(4.0))
     write_devkit(tmp_path / "out", {"../traffic_light 1": guesses}, samples, "my_split")
-    [(name, read)] = read_saved(tmp_path / "out", samples).items()
+    [(name, table)] = Saved.read(tmp_path / "out").tables(samples).items()
+    read = Guesses.of(table)
     assert name == "../traffic_light 1"
     assert all(map(np.array_equal, read, guesses))
 
@@ -108,7 +109,7 @@ def test_devkit_files_keep_awkward_names(tmp_path):
 def test_saved_detections_of_other_images_are_refused(tmp_path):
     (tmp_path / "comp3_det_test_a.txt").write_text("other 1 1 1 5 5\n")
     with pytest.raises(dpm.InputError, match="none of the images"):
-        read_saved(tmp_path, [dpm.Sample("a.jpg")])
+        Saved.read(tmp_path).tables([dpm.Sample("a.jpg")])
 
 
 @pytest.mark.parametrize("metric", ["voc07", "voc12", "coco"])

@@ -10,10 +10,10 @@ import dpm_kernels
 from backends import ALL, FAST, INTERPRETED
 from dpm.data.images import read_image
 from dpm.detection.boxes import BoxFinder
-from dpm.detection.detector import Detector
 from dpm.detection.release5 import read_release5
 from dpm.detection.scorer import Scorer
 from dpm.features import pyramid
+from dpm.models.detector import Detector
 from dpm_kernels import Levels, Rasters
 from dpm_kernels.pyramid import hog_size
 from dpm_kernels.tables import take

@@ -18,9 +18,9 @@ from backends import ALL, FAST, INTERPRETED, interpreter
 from dpm.detection.scorer import Scorer
 from dpm.features import pyramid
 from dpm.training.cache import Cache
-from dpm.training.design import Design
-from dpm.training.layout import Layout
-from dpm.training.learner import Learner
+from dpm.training.star.design import Design
+from dpm.training.star.layout import Layout
+from dpm.training.star.learner import StarLearner
 from dpm_kernels.tables import take
 from helpers import QUICK, assert_same, photo, random_mixture
 
@@ -41,7 +41,7 @@ def test_weights_times_features_is_the_score(runtime, mixture):
     design = Design(sizes, 0, mixture.cell_size, mixture.extra_octave, mixture.part_count, part_size, mixture.mirror, 1)
     layout = Layout(design, sizes, torch.stack([template.anchors for template in mixture.templates]))
     weights = layout.weights(list(mixture.templates)).to(ops.device)
-    learner = Learner("thing", None, None, weights, Cache(layout, 1, torch.float32, ops))
+    learner = StarLearner("thing", None, None, weights, Cache(layout, 1, torch.float32, ops))
     scorer, images = Scorer([learner.mixture()], ops, 3), np.array([7, 3])
     pyramids = pyramid.build(
         [torch.from_numpy(photo(seed, (130, 110 + seed))) for seed in images], scorer.scales, ops, torch.float32

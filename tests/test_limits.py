@@ -16,11 +16,10 @@ room = psutil.Process().memory_info().vms + (300 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (room, room))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 
-def sparse(name, start=b""):
+def sparse(name, size=3 << 30):
     Path(name).parent.mkdir(exist_ok=True)
     with open(name, "wb") as file:
-        file.write(start)
-        file.truncate(3 << 30)
+        file.truncate(size)
     return name
 
 header = b"IHDR" + struct.pack(">IIBBBBB", 14000, 14000, 8, 2, 0, 0, 0)
@@ -31,7 +30,7 @@ for read, path in [
     (dpm.read_dataset, sparse("voc/a.xml")),
     (dpm.read_dataset, sparse("coco/a.json")),
     (dpm.read_dataset, sparse("yolo/classes.txt")),
-    (dpm.load, sparse("model.safetensors")),
+    (dpm.load, sparse("model.safetensors", 17 << 30)),
     (dpm.load, sparse("model.mat")),
 ]:
     try:

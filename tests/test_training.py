@@ -22,11 +22,11 @@ from dpm.evaluation.precision import Truth, truth_of
 from dpm.features import pyramid
 from dpm.training import trainer
 from dpm.training.finishing import choose_max_iou
-from dpm.training.initialise import facing
-from dpm.training.learner import Learner
-from dpm.training.negatives import _hardest_of_each_kind, _is_background
 from dpm.training.plan import make_plan
-from dpm.training.positives import best_matches
+from dpm.training.star.initialise import facing
+from dpm.training.star.learner import StarLearner
+from dpm.training.star.negatives import _hardest_of_each_kind, _is_background
+from dpm.training.star.positives import best_matches
 from helpers import QUICK, photo, random_mixture
 
 CART = replace(QUICK, classes=["cart"], device="cpu")
@@ -60,7 +60,7 @@ def test_calibration_and_the_default_threshold(tmp_path):
     assert len(shown) == pytest.approx(test.counts()["cart"], abs=3)
 
 
-def test_a_common_class_mines_only_ample_images_without_it(tmp_path):
+def test_a_class_mines_only_ample_images_without_it(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "empty.png")
     labelled = list(marks(tmp_path, 60, 80, 1, seed=0).samples)
 
@@ -68,7 +68,7 @@ def test_a_common_class_mines_only_ample_images_without_it(tmp_path):
         dataset = dpm.Dataset(labelled * showing + [dpm.Sample(tmp_path / "empty.png")] * empty)
         return make_plan(dataset, dpm.TrainSettings(), lambda *news: None).courses[0].design.max_overlap
 
-    assert [overlap(200, 500), overlap(100, 500), overlap(200, 100)] == [None, 0.3, 0.3]
+    assert [overlap(200, 500), overlap(100, 500), overlap(200, 100)] == [None, None, 0.3]
 
 
 def test_the_release5_recipe(scenes):
@@ -231,7 +231,7 @@ def test_the_latent_search_equals_a_search_of_every_window(every_window, overlap
     corner = random.uniform(-40, 150, (60, 2))
     boxes = np.hstack([corner, corner + random.uniform(45, 250, (60, 1)) * [1, 0.5] + [0, 25]]).clip(0, [240, 180] * 2)
     boxes[0] = 0, 20, 240, 160
-    learner = Learner("thing", Truth(np.zeros(60, int), boxes, None, None), None, None, None)
+    learner = StarLearner("thing", Truth(np.zeros(60, int), boxes, None, None), None, None, None)
     found = best_matches(scorer, learner, np.arange(60), np.array([0]), pyramids, overlap)
     expected, whole = {}, scorer.boxes(windows)
     for index, box in enumerate(torch.from_numpy(boxes).float()):

@@ -1,26 +1,40 @@
 """Choosing the command, and turning its outcome into an exit status."""
 
+import os
+import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
+from dpm import team
+from dpm.cli.help import describe
+from dpm.cli.options import choose_schema, parse
 from dpm.errors import InputError, listing, require
 
 COMMANDS = {
-    "detect": "find objects in images",
-    "train": "learn a detector from labelled images",
-    "evaluate": "score a detector, or saved detections",
-    "show": "draw a model, and explain a detection",
+    "detect": "find objects, or their poses, in images",
+    "train": "learn a detector, a tree of parts or a classifier",
+    "evaluate": "score a model, or saved detections",
+    "classify": "label images, or regions of them",
+    "crossval": "cross-validate a classifier, or compare several",
+    "show": "draw a model, and how it sees an image",
     "context": "fit context rescoring to a model of several classes",
     "inspect": "check a data set, and draw some of its labels",
 }
+SHARED = ("detect", "evaluate", "train")
+"""These resume, and share out their work under torchrun. The leader runs any other alone."""
 DONE, PROBLEMS, FAILED, INTERRUPTED = 0, 1, 2, 130
 
 
 def run(arguments: Sequence[str] | None = None) -> NoReturn:
+    if "WORLD_SIZE" in os.environ:
+        signal.signal(signal.SIGTERM, _stopped_by_torchrun)
     sys.exit(main(sys.argv[1:] if arguments is None else arguments))
+
+
+def _stopped_by_torchrun(*signal_and_frame: object) -> NoReturn:
+    raise team.WorkerLostError
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,19 +55,20 @@ def main(arguments: Sequence[str]) -> int:
         print(f"dpm: {' '.join(str(error).splitlines()) or 'out of memory'}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
-        print("dpm: interrupted" + "; the same command resumes" * (name in ("train", "detect")), file=sys.stderr)
+        print("dpm: interrupted" + "; the same command resumes" * (name in SHARED), file=sys.stderr)
         return INTERRUPTED
 
 
 def _command(name: str, arguments: Sequence[str]) -> int:
-    from dpm.cli.options import describe, parse
+    kind, arguments = choose_schema(name, arguments)
+    if {"-h", "--help"} & set(arguments):
+        print(describe(kind, name))
+        return DONE
+    options = parse(kind, name, arguments)
+    from dpm.cli import commands
     from dpm.cli.terminal import Terminal
 
-    command = import_module(f"dpm.cli.{name}")
-    if {"-h", "--help"} & set(arguments):
-        print(describe(command.Options, f"dpm {name}: {command.__doc__}"))
-        return DONE
-    options = parse(command.Options, name, arguments)
-    with Terminal() as terminal:
-        command.run(options, terminal)
+    with team.distributed(), Terminal() as terminal:
+        if name in SHARED or team.leads():
+            getattr(commands, name)(options, terminal)
     return PROBLEMS if terminal.problems else DONE

@@ -1,20 +1,33 @@
 """`option=value` arguments, composed by Hydra into a command's dataclass."""
 
-import ast
 import difflib
-import inspect
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import MISSING, Field, fields, is_dataclass, replace
-from importlib.resources import files
-from itertools import pairwise
+from dataclasses import Field, fields, is_dataclass
 from typing import Any
 
+from dpm.cli.schemas import BY_MODEL, CONFIGS, SCHEMAS
 from dpm.errors import InputError, listing, require
 
 _TEXT = (str, str | None)
 _TEXT_LISTS = (list[str], list[str] | None)
+_NUMBER_LISTS = (list[int], list[float], list[float] | None)
+
+
+def choose_schema(command: str, arguments: Sequence[str]) -> tuple[type, list[str]]:
+    """The options that `model=` calls for, and the arguments that are left for them."""
+    named = [argument for argument in arguments if argument.startswith("model=") and command in BY_MODEL]
+    if not named:
+        return SCHEMAS[command], list(arguments)
+    model = _unquoted(named[-1].removeprefix("model="))
+    require(model in BY_MODEL[command], f"there is no model={model}; choose from {listing(list(BY_MODEL[command]))}")
+    kind = BY_MODEL[command][model]
+    return kind, [argument for argument in arguments if argument not in named or "model" in groups(kind)]
+
+
+def groups(kind: type) -> list[str]:
+    """Its Hydra groups."""
+    return {"train": ["model", "recipe", "mining", "solver"], "crossval": ["experiment"]}.get(CONFIGS.get(kind, ""), [])
 
 
 def parse(kind: type, command: str, arguments: Sequence[str]) -> Any:
@@ -29,17 +42,14 @@ def parse(kind: type, command: str, arguments: Sequence[str]) -> Any:
         if types.get(key) in _TEXT + _TEXT_LISTS:
             require(value, f"{key}= has no value")
             text[key] = _unquoted(value) if types[key] in _TEXT else _split(value)
+        elif types.get(key) in _NUMBER_LISTS and not value.startswith("[") and value != "null":
+            overrides.append(f"{key}=[{value}]")
         else:
-            overrides.append(argument)
-    options = replace(_compose(kind, command, overrides), **text)
+            overrides.append(f"{key.lstrip('+')}={value}" if key.lstrip("+") in groups(kind) else argument)
+    options = kind(**_compose(kind, overrides) | text)
     missing = [name for name in types if getattr(options, name) == ""]
     require(not missing, f"dpm {command} needs {listing([f'{name}=' for name in missing])}")
     return options
-
-
-def subset(options: object, base: type) -> dict[str, Any]:
-    """The options that come from one of their base classes."""
-    return {field.name: getattr(options, field.name) for field in fields(base)}
 
 
 def _unquoted(value: str) -> str:
@@ -58,19 +68,17 @@ def _split(value: str) -> list[str]:
 
 
 def _check_known(key: str, kind: type, command: str) -> None:
-    known = [name for name, _, _ in _walk(kind)]
-    groups = [name for name in known if (files("dpm_configs") / name).is_dir()]
-    if key.lstrip("+~") not in known and not any(key.lstrip("+~").startswith(f"{name}.stages.") for name in groups):
+    known = [*(name for name, _, _ in walk(kind)), *groups(kind)]
+    if key.lstrip("+~") not in known and not key.lstrip("+~").startswith(("recipe.stages.", "variants.")):
         close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
         raise InputError(
             f"dpm {command} has no option {key!r}; " + (f"did you mean {close[0]}?" if close else "see --help")
         )
 
 
-def _compose(kind: type, command: str, overrides: list[str]) -> Any:
-    has_config = (files("dpm_configs") / f"{command}.yaml").is_file()
-    if not overrides and not has_config:
-        return kind()  # spares a third of a second
+def _compose(kind: type, overrides: list[str]) -> dict[str, Any]:
+    if not overrides and kind not in CONFIGS:
+        return {}  # spares a third of a second
     from hydra import compose, initialize_config_module
     from hydra.core.config_store import ConfigStore
     from hydra.errors import HydraException, MissingConfigException
@@ -79,10 +87,13 @@ def _compose(kind: type, command: str, overrides: list[str]) -> Any:
 
     schema = OmegaConf.structured(kind)
     _thaw(schema)
-    ConfigStore.instance().store(f"{command}_settings", schema)
+    ConfigStore.instance().store("settings", schema)
     try:
         with initialize_config_module("dpm_configs", version_base="1.3"):
-            return OmegaConf.to_object(compose(command if has_config else f"{command}_settings", overrides))
+            config = compose(CONFIGS.get(kind, "settings"), overrides)
+            return {
+                str(name): OmegaConf.to_object(own) if OmegaConf.is_config(own) else own for name, own in config.items()
+            }
     except MissingConfigException as error:
         raise InputError(
             f"there is no {str(error.missing_cfg_file).replace('/', '=')}; choose from {listing(error.options or [])}"
@@ -102,43 +113,8 @@ def _thaw(node: Any) -> None:
             _thaw(child)
 
 
-def _walk(kind: type, prefix: str = "") -> Iterator[tuple[str, Field[Any], type]]:
+def walk(kind: type, prefix: str = "") -> Iterator[tuple[str, Field[Any], type]]:
     for field in fields(kind):
         yield prefix + field.name, field, kind
         if isinstance(field.type, type) and is_dataclass(field.type):
-            yield from _walk(field.type, f"{prefix}{field.name}.")
-
-
-def describe(kind: type, heading: str) -> str:
-    """The help text, from the docstrings that follow the fields."""
-    lines = [heading.rstrip(), ""]
-    for name, field, owner in sorted(_walk(kind), key=lambda entry: entry[1].default != ""):
-        group = files("dpm_configs") / name
-        if group.is_dir():
-            lines.append(f"\n  {name}={'|'.join(sorted(each.name.removesuffix('.yaml') for each in group.iterdir()))}")
-            continue
-        default = (
-            ""
-            if field.default in (None, MISSING)
-            else str(field.default).lower()
-            if field.type is bool
-            else field.default
-        )
-        lines.append(
-            textwrap.fill(
-                _meanings(owner)[field.name],
-                110,
-                initial_indent=f"  {f'{name}={default}':34}  ",
-                subsequent_indent=" " * 38,
-            )
-        )
-    return "\n".join(lines)
-
-
-def _meanings(kind: type) -> dict[str, str]:
-    meanings = {}
-    for base in reversed(kind.__mro__[:-1]):
-        for first, second in pairwise(ast.parse(inspect.getsource(base)).body[0].body):  # type: ignore[attr-defined]
-            if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
-                meanings[ast.unparse(first.target)] = ast.literal_eval(second.value)
-    return meanings
+            yield from walk(field.type, f"{prefix}{field.name}.")

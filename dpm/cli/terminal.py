@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column, Table
 
+from dpm import team
 from dpm.errors import log
 
 _SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal to draw a bar on
@@ -40,7 +41,7 @@ class Terminal(logging.Handler):
             console=self._errors,
             transient=True,
             refresh_per_second=4,
-            disable=not self._errors.is_terminal,
+            disable=not (self._errors.is_terminal and team.leads()),
         )
         self._task = self._bar.add_task("", visible=False)
         self._total, self._origin, self._printed = -1.0, (0.0, 0.0), time.monotonic()
@@ -74,18 +75,21 @@ class Terminal(logging.Handler):
         log.addHandler(handler)
 
     def say(self, text: str) -> None:
-        (self._errors if self._out.is_terminal and self._errors.is_terminal else self._out).print(_plain(text))
+        if team.leads():
+            (self._errors if self._out.is_terminal and self._errors.is_terminal else self._out).print(_plain(text))
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def table(self, table: Sequence[Sequence[object]]) -> None:
+        """The first row is the headings."""
+        headings, *rows = ([_plain(str(cell)) for cell in row] for row in table)
         self._bar.live.stop()
         columns = (
             Column(heading, justify="right" if index else "left", overflow="fold")
             for index, heading in enumerate(headings)
         )
-        table = Table(*columns, box=None)
+        shown = Table(*columns, box=None)
         for row in rows:
-            table.add_row(*(_plain(str(cell)) for cell in row))
-        self._out.print(table)
+            shown.add_row(*row)
+        self._out.print(shown)
 
     def progress(self, description: str, done: float, total: float) -> None:
         now = time.monotonic()
@@ -98,6 +102,6 @@ class Terminal(logging.Handler):
             else ""
         )
         self._bar.update(self._task, description=left + _plain(description), completed=done, total=total, visible=True)
-        if self._bar.disable and now - self._printed > _SECONDS_BETWEEN_LINES:
+        if self._bar.disable and team.leads() and now - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = now
             self._errors.print(f"{done / total:4.0%}  {left}{_plain(description)}")

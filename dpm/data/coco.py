@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from dpm.data import shapes
 from dpm.data.labels import Collector, Label, Labelled, stated_size
 from dpm.data.tree import Tree, read_bytes
 from dpm.errors import InputError, require
@@ -16,9 +17,13 @@ OWN_DESCRIPTION = "torchdpm detections"
 
 
 def label_files(tree: Tree) -> list[Path]:
-    files = [path for path in tree.with_suffix(".json") if _is_coco(path)]
-    # COCO's caption and keypoint files repeat the images of its instance files.
-    return [path for path in files if not path.name.startswith(("captions_", "person_keypoints_"))] or files
+    return [path for path in tree.with_suffix(".json") if _is_coco(path)]
+
+
+def _for_task(files: list[Path], task: str) -> list[Path]:
+    """COCO's caption, keypoint and instance files repeat the same images."""
+    others = ("captions_", "instances_" if task == "keypoints" else "person_keypoints_")
+    return [path for path in files if not path.name.startswith(others)] or files
 
 
 def _is_coco(path: Path) -> bool:
@@ -34,7 +39,7 @@ def _is_coco(path: Path) -> bool:
 
 def splits(tree: Tree, files: list[Path], collector: Collector) -> dict[str | None, list[Path]]:
     result: dict[str | None, list[Path]] = defaultdict(list)
-    for path in files:
+    for path in _for_task(files, collector.task):
         result[tree.split_of(path)].append(path)
     return result
 
@@ -55,7 +60,12 @@ def _read_file(document: Any, path: Path, tree: Tree, collector: Collector) -> l
         for key, entry in _by_id(document["categories"], "categories").items()
     }
     collector.declared += filter(None, names.values())
-    near = path.parent / path.stem.removeprefix("instances_")  # instances_val2017.json goes with val2017/
+    for key, entry in _by_id(document["categories"], "categories").items():
+        if collector.task == "keypoints" and names[key] and entry.get("keypoints"):
+            skeleton = shapes.skeleton(entry)
+            require(collector.skeletons.setdefault(names[key], skeleton) == skeleton, f"{names[key]} has two skeletons")
+    # instances_val2017.json goes with val2017/
+    near = path.parent / path.stem.removeprefix("instances_").removeprefix("person_keypoints_")
     images: dict[str, Labelled | None] = {}
     for key, entry in _by_id(document["images"], "images").items():
         name, images[key] = str(entry.get("file_name") or f"image {key}"), None
@@ -72,7 +82,7 @@ def _read_file(document: Any, path: Path, tree: Tree, collector: Collector) -> l
                 _key(entry.get("image_id")) in images, f"has image_id {entry.get('image_id')!r}, which no image has"
             )
             if image := images[_key(entry["image_id"])]:
-                image.labels.append(_label(entry, names, f"{where} of {image.path.name}"))
+                image.labels.append(_label(entry, names, f"{where} of {image.path.name}", collector))
         except InputError as error:
             collector.problem(path, f"{where} {error}")
     return [image for image in images.values() if image]
@@ -90,12 +100,20 @@ def _by_id(entries: list[Any], what: str) -> dict[str, Any]:
     return by_id
 
 
-def _label(entry: Any, names: dict[str, str], where: str) -> Label:
+def _label(entry: Any, names: dict[str, str], where: str, collector: Collector) -> Label:
     name = names.get(_key(entry.get("category_id")))
     require(name, f"has category_id {entry.get('category_id')!r}, which names no category")
+    skeleton = collector.skeletons.get(str(name))
+    points = shapes.keypoints(entry.get("keypoints"), len(skeleton.joints)) if skeleton else None
+    if points is not None and points[:, 2].any() and not entry.get("bbox"):
+        labelled = points[points[:, 2] > 0, :2]
+        entry["bbox"] = [*(labelled.min(0) - 0.5), *(labelled.max(0) - labelled.min(0) + 1)]
     try:
         x, y, width, height = map(float, entry["bbox"])
         crowd, area = bool(float(entry.get("iscrowd") or 0)), float(entry.get("area") or 0)
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(f"({name}) needs a bbox of four numbers, and numbers for any area and iscrowd") from None
-    return Label(str(name), (x, y, x + width, y + height), where, crowd=crowd, area=area or width * height)
+    return Label(
+        str(name), (x, y, x + width, y + height), where, crowd=crowd, area=area or width * height, keypoints=points,
+        segmentation=entry.get("segmentation") if collector.task == "regions" else None,
+    )  # fmt: skip

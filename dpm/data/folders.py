@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dpm.errors import require
@@ -41,3 +41,10 @@ def find_images(source: StrPath) -> list[Path]:
     found = [file for match in matches for file in (walk(match) if match.is_dir() else [match]) if is_image(file)]
     require(found, f"there are no images in {source}")
     return list(dict.fromkeys(found))
+
+
+def relative_names(paths: Sequence[Path], source: StrPath | None) -> dict[str, Path]:
+    """By their names below the source, if that is a folder, or else below the folder that they share."""
+    is_folder = source and as_path(source).is_dir()
+    base = as_path(source or "") if is_folder else Path(os.path.commonpath([path.parent for path in paths]))
+    return {path.relative_to(base).as_posix(): path for path in paths}

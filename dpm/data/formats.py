@@ -1,61 +1,76 @@
 """`data=`: telling the format from the layout, and reading one split of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from dpm.data import coco, voc, yolo
+from dpm.data import coco, masks, voc, whole, yolo
 from dpm.data.dataset import Dataset
-from dpm.data.images import read_header
-from dpm.data.labels import ORIENTATIONS, Collector, Label, Labelled
+from dpm.data.labels import Collector
 from dpm.data.tree import Tree, choose_split, exact_split, split_named
-from dpm.errors import InputError, listing, require
+from dpm.errors import listing, log, report_problems, require
 from dpm.files import StrPath, as_path
+from dpm.settings import Reading, require_choice
 
 FOR_TRAINING, FOR_EVALUATION = ("trainval", "train"), ("test", "val")
 CROPS = "crops"
-_READERS = {"voc": voc, "coco": coco, "yolo": yolo}
+_READERS = {"voc": voc, "coco": coco, "yolo": yolo, "masks": masks, "folders": whole}
+_FORMATS_TRIED: dict[str, list[tuple[str, ...]]] = {
+    "boxes": [("voc", "coco", "yolo")],
+    "keypoints": [("coco",)],
+    "regions": [("masks",), ("voc", "coco", "yolo"), ("folders",)],
+}
+_EXPECTED = {
+    "boxes": "no VOC XML, COCO JSON, or YOLO data.yaml or classes.txt",
+    "keypoints": "no COCO JSON, which is where keypoints come from",
+    "regions": "no folder for each class, no masks, and no VOC, COCO or YOLO files",
+}
 _BY_SUFFIX = {".xml": "voc", ".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".txt": "yolo", ".names": "yolo"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """How to read a data set."""
-
-    split: str | None = None
-    """A split's name, or all. Training takes trainval, else train; evaluation test, else val."""
-    format: str | None = None
-    """voc, coco or yolo, for a folder that holds labels in more than one."""
-    orientation: str = "auto"
-    """Whether labels on EXIF-rotated photos lie on the upright image or its raw pixels, where no stated size tells."""
-
-    def __post_init__(self) -> None:
-        require(self.format in (None, *_READERS), f"format must be one of {listing(list(_READERS))}")
-        require(self.orientation in ORIENTATIONS, f"orientation must be one of {listing(ORIENTATIONS)}")
-
-
 def read_dataset(
-    data: StrPath, split: str | None = None, *, format: str | None = None, orientation: str = "auto"
+    data: StrPath,
+    split: str | None = None,
+    *,
+    format: str | None = None,
+    orientation: str = "auto",
+    task: str = "boxes",
 ) -> Dataset:
-    """The labelled images of one split, or all of them, from VOC, COCO or YOLO files."""
-    return read_for(data, Reading(split=split, format=format, orientation=orientation), ())
+    """The labelled images of one split, or all of them: with `boxes`, `keypoints`, or `regions` to classify."""
+    return read_for(data, Reading(split=split, format=format, orientation=orientation), (), task)
+
+
+def read_for_scoring(data: StrPath | Dataset, reading: Reading, task: str = "boxes") -> Dataset:
+    dataset = read_for(data, reading, FOR_EVALUATION, task)
+    if dataset is not data and dataset.split in (None, *FOR_TRAINING):
+        log.info("These images are not a test split: the figures are too high if the model was trained on them")
+    report_problems(dataset.problems, dataset.notices)
+    return dataset
 
 
 def read_for(
-    data: StrPath, reading: Reading, preferred: Sequence[str], margin: Sequence[float] | None = None
+    data: StrPath | Dataset,
+    reading: Reading,
+    preferred: Sequence[str],
+    task: str = "boxes",
+    margin: Sequence[float] | None = None,
 ) -> Dataset:
     """Without a split, read the first of `preferred`. With a `margin`, a folder without labels is read as crops."""
+    if isinstance(data, Dataset):
+        return data
+    require_choice("task", task, *_EXPECTED)
     path = as_path(data)
     require(path.exists(), f"{data}: no such file or folder")
-    tree, found = _survey(path, reading.format)
+    tree, found = _survey(path, [(reading.format,)] if reading.format else _FORMATS_TRIED[task])
+    collector = Collector(reading.orientation, task)
     if not found and margin is not None and tree.images:
-        return _crops(tree, margin)
-    require(found, f"{data} has no labels: no VOC XML, COCO JSON, or YOLO data.yaml or classes.txt")
+        named = ((image, tree.root.resolve().name) for image in tree.images)
+        return collector.dataset(whole.within_margin(named, margin, collector), None, CROPS)
+    require(found, f"{data} has no labels: {_EXPECTED[task]}")
     require(
         len(found) == 1, f"{data} has labels in more than one format; choose from {listing(list(found))} with format="
     )
     [(name, files)] = found.items()
-    reader, collector = _READERS[name], Collector(reading.orientation)
+    reader = _READERS[name]
     if path.is_file() and name != "yolo":
         split, chosen = split_named([path.name]) or split_named([path.parent.name]), files
         wanted = exact_split(reading.split or "")
@@ -72,7 +87,7 @@ def read_for(
     return dataset
 
 
-def _survey(path: Path, only: str | None) -> tuple[Tree, dict[str, list[Path]]]:
+def _survey(path: Path, tried: Sequence[Sequence[str]]) -> tuple[Tree, dict[str, list[Path]]]:
     """The data set's folder, and the files of each format in it."""
     folder = path if path.is_dir() else path.parent
     tree = Tree(folder)
@@ -84,22 +99,10 @@ def _survey(path: Path, only: str | None) -> tuple[Tree, dict[str, list[Path]]]:
             path.suffix.lower() in _BY_SUFFIX, f"{path} is not a label file: expected .xml, .json, .yaml or classes.txt"
         )
         return tree, {_BY_SUFFIX[path.suffix.lower()]: [path]}
-    found = {name: reader.label_files(tree) for name, reader in _READERS.items() if only in (None, name)}
-    if len([files for files in found.values() if files]) > 1 and not yolo.has_labels(tree):
-        found.pop("yolo")  # a list of classes alone
-    return tree, {name: files for name, files in found.items() if files}
-
-
-def _crops(tree: Tree, margin: Sequence[float]) -> Dataset:
-    """Each image shows one object within the margin. The folder's name is the class."""
-    collector, (x, y), name = Collector("upright"), margin, tree.root.resolve().name
-    crops = []
-    for path in tree.images:
-        try:
-            width, height = read_header(path).upright_size
-            crops.append(
-                Labelled(path, path, [Label(name, (x, y, width - x, height - y), "the box within the margin")])
-            )
-        except InputError as error:
-            collector.problems.append(str(error))
-    return collector.dataset(crops, None, CROPS)
+    for names in tried:
+        found = {name: files for name in names if (files := _READERS[name].label_files(tree))}
+        if len(found) > 1 and not yolo.has_labels(tree):
+            found.pop("yolo", None)  # a list of classes alone
+        if found:
+            break
+    return tree, found

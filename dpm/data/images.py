@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -14,12 +14,20 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-from dpm.errors import InputError, require
+from dpm.errors import InputError, report_problem, require
 from dpm.files import StrPath
 from dpm_kernels.threads import thread_count
 
 ImageLike = StrPath | Image.Image | NDArray[Any] | Tensor
 Item = TypeVar("Item")
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Decoded = TypeVar("Decoded", bound=_Sized)
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "GIF", "PPM")
 BACKGROUND = "white"
@@ -62,7 +70,7 @@ def to_pixels(image: ImageLike) -> Tensor:
 
 
 def read_image(path: StrPath) -> Tensor:
-    with _opened(path) as image:
+    with opened(path) as image:
         return _from_pil(image)
 
 
@@ -77,14 +85,14 @@ class Header(NamedTuple):
 
 
 def read_header(path: StrPath) -> Header:
-    with _opened(path) as image:
+    with opened(path) as image:
         orientation = _orientation(image)
         # Pillow turns a TIFF by itself, and reports its size that way.
         return Header(image.size[::-1] if image.format == "TIFF" and orientation >= 5 else image.size, orientation)
 
 
 @contextmanager
-def _opened(path: StrPath) -> Iterator[Image.Image]:
+def opened(path: StrPath) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=FORMATS) as image:
             yield image
@@ -99,10 +107,13 @@ def _orientation(image: Image.Image) -> int:
     return int(stated) if stated in range(1, 9) else 1
 
 
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(Image.Transpose[_UPRIGHT[orientation]]) if orientation in _UPRIGHT else image
+
+
 def _from_pil(image: Image.Image) -> Tensor:
     image.load()  # which turns a TIFF, and clears its tag
-    if turn := _UPRIGHT.get(_orientation(image)):  # not exif_transpose, which fails on any other damaged tag
-        image = image.transpose(Image.Transpose[turn])
+    image = turned(image, _orientation(image))  # not exif_transpose, which fails on any other damaged tag
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255
         return to_pixels(np.asarray(image, np.float32) / 65535)
     if image.mode == "F":
@@ -137,17 +148,17 @@ def _from_tensor(image: Tensor, channel_axis: int) -> Tensor:
     return image.expand(-1, -1, 3)
 
 
-def read_ahead(items: Iterable[Item], read: Callable[[Item], Tensor]) -> Iterator[tuple[Item, Tensor | InputError]]:
+def read_ahead(items: Iterable[Item], read: Callable[[Item], Decoded]) -> Iterator[tuple[Item, Decoded | InputError]]:
     """Each item with its pixels or its error, in order, while threads decode the next few."""
 
-    def attempt(item: Item) -> Tensor | InputError:
+    def attempt(item: Item) -> Decoded | InputError:
         try:
             return read(item)
         except InputError as error:
             return error
 
     remaining, depth = iter(items), 1
-    pending: deque[tuple[Item, Future[Tensor | InputError]]] = deque()
+    pending: deque[tuple[Item, Future[Decoded | InputError]]] = deque()
     pool = ThreadPoolExecutor(thread_count(), thread_name_prefix="dpm-decode")
     try:
         while True:
@@ -158,11 +169,22 @@ def read_ahead(items: Iterable[Item], read: Callable[[Item], Tensor]) -> Iterato
                 return
             item, future = pending.popleft()
             result = future.result()
-            if isinstance(result, Tensor):
+            if not isinstance(result, InputError):
                 depth = min(max(_READ_AHEAD_BYTES // result.nbytes, 1), 2 * depth, 128)
             yield item, result
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def readable(
+    items: Iterable[Item], read: Callable[[Item], Decoded], report: Callable[[str], object] = report_problem
+) -> Iterator[tuple[Item, Decoded]]:
+    """The items that can be read. Each of the others is reported."""
+    for item, result in read_ahead(items, read):
+        if isinstance(result, InputError):
+            report(str(result))
+        else:
+            yield item, result
 
 
 def read_all(images: Iterable[ImageLike]) -> Iterator[Tensor]:

@@ -5,16 +5,17 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from dpm.data.dataset import Dataset, Floats, Sample
-from dpm.data.images import Header, read_header
+from dpm.data.dataset import Dataset, Flags, Floats, Mask, Sample, Skeleton
+from dpm.data.images import Header, read_header, turned
+from dpm.data.shapes import rasterised
 from dpm.errors import InputError, listing, require
-
-ORIENTATIONS = ("auto", "upright", "raw")
 
 
 class Label(NamedTuple):
@@ -26,6 +27,10 @@ class Label(NamedTuple):
     difficult: bool = False
     crowd: bool = False
     area: float | None = None
+    mask: Mask | None = None
+    segmentation: Any = None
+    """COCO's, from which the mask is made."""
+    keypoints: Floats | None = None
 
 
 @dataclass
@@ -39,13 +44,16 @@ class Labelled:
     """Width and height."""
     fractions: bool = False
     """Whether the boxes are in shares of the image's sides."""
+    upright: bool = False
+    """Whether the boxes are known to lie on the upright image."""
 
 
 class Collector:
     """Gathers a data set, with a line for everything that had to be left out or adjusted."""
 
-    def __init__(self, orientation: str = "auto") -> None:
-        self.orientation = orientation
+    def __init__(self, orientation: str = "auto", task: str = "boxes") -> None:
+        self.orientation, self.task = orientation, task
+        self.skeletons: dict[str, Skeleton] = {}
         self.problems: list[str] = []
         self.declared: list[str] = []
         """Classes that the files list, in order, whether or not they have boxes."""
@@ -71,7 +79,8 @@ class Collector:
         classes = list(dict.fromkeys(spelling[name] for name in self.declared))
         classes += sorted({spelling[name] for name in used} - set(classes))
         notices = [f"{kind} ({len(items)}): {listing(items, 3)}" for kind, items in self._notices.items()]
-        return Dataset(samples, classes, split, format_name, self.problems, notices)
+        skeletons = {spelling[name]: skeleton for name, skeleton in self.skeletons.items()}
+        return Dataset(samples, classes, split, format_name, self.problems, notices, skeletons)
 
     def _spellings(self, names: Sequence[str]) -> dict[str, str]:
         """Names that differ only in spacing or case are one class, under its commonest spelling.
@@ -95,8 +104,9 @@ class Collector:
         # Saved detections can be scored without the images, unless only they can give the boxes a size.
         header = read_header(image.path) if image.fractions or image.path.exists() else None
         boxes = np.array([label.box for label in image.labels], np.float64).reshape(-1, 4)
-        if header and image.labels:
-            boxes = self._upright(boxes, image, header)
+        canvas = self._canvas(image, header) if header and image.labels else None
+        if canvas:
+            boxes = turn_boxes(boxes * np.tile(canvas.size, 2) if image.fractions else boxes, canvas)
         size = header.upright_size if header else image.stated_size or (math.inf, math.inf)
         if not header and (boxes[:, 2:] > np.add(size, 1)).any():
             size = math.inf, math.inf  # a stated size that its own boxes contradict
@@ -113,12 +123,19 @@ class Collector:
         areas = [label.area for label in labels]
         as_stated = np.column_stack([boxes[kept], np.array(areas, np.float64)]) if any(areas) else None
         flags = np.array([label.difficult for label in labels]), np.array([label.crowd for label in labels])
-        return Sample(image.path, clipped[kept], [spelling[label.name] for label in labels], *flags, as_stated)
+        names = [spelling[label.name] for label in labels]
+        masks = [
+            partial(_mask, each.segmentation, canvas) if each.segmentation and canvas else each.mask for each in labels
+        ]
+        keypoints = [_turn_points(label.keypoints, canvas) for label in labels]
+        return Sample(image.path, clipped[kept], names, *flags, as_stated, masks, keypoints)
 
-    def _upright(self, boxes: Floats, image: Labelled, header: Header) -> Floats:
-        """Labels lie on the upright image, unless their stated size or the user says otherwise."""
-        turned = header.size != header.upright_size
-        if turned and image.stated_size in (header.size, header.upright_size):
+    def _canvas(self, image: Labelled, header: Header) -> Header:
+        """What the labels were drawn on: the upright image, unless their stated size or the user says otherwise."""
+        if image.upright:
+            return Header(header.upright_size, 1)
+        sideways = header.size != header.upright_size
+        if sideways and image.stated_size in (header.size, header.upright_size):
             raw = image.stated_size == header.size
         else:
             raw = self.orientation == "raw"
@@ -127,9 +144,17 @@ class Collector:
                 self.notice(kind, image.path.name)
             elif image.stated_size not in (None, header.upright_size, header.size):
                 self.notice("Stated sizes that are not the image's", image.source.name)
-        if image.fractions:
-            boxes = boxes * np.tile(header.size if raw else header.upright_size, 2)
-        return turn_boxes(boxes, header) if raw else boxes
+        return header if raw else Header(header.upright_size, 1)
+
+
+def _mask(segmentation: Any, canvas: Header) -> Flags:
+    return np.array(turned(Image.fromarray(rasterised(segmentation, *canvas.size[::-1])), canvas.orientation))
+
+
+def _turn_points(points: Floats | None, canvas: Header | None) -> Floats | None:
+    if points is None or not canvas:
+        return points
+    return np.column_stack([turn_boxes(np.tile(points[:, :2], 2), canvas)[:, :2], points[:, 2]])
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:

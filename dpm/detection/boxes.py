@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.detection.model import Mixture
-from dpm.detection.scorer import Scorer, Windows, ranked
+from dpm.detection.scorer import ANY_SIZE, Scorer, SizeRange, Windows, ranked
 from dpm.features.pyramid import ImagePyramids
 from dpm_kernels import iou
 from dpm_kernels.tables import Ints, take, upload
@@ -23,6 +23,16 @@ class Found(NamedTuple):
     score: Tensor
     box: Tensor
     parts: Tensor
+    keypoints: Tensor
+    """(N, K, 2); a star model has K = 0."""
+
+
+def within_sizes(found: Found, sizes: SizeRange) -> Found:
+    """Those whose longer side is in that range."""
+    if sizes == ANY_SIZE:
+        return found
+    longer = (found.box[:, 2:] - found.box[:, :2]).amax(1)
+    return take(found, ((longer >= sizes[0]) & (longer <= sizes[1])).nonzero()[:, 0])
 
 
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
@@ -83,7 +93,8 @@ class BoxFinder:
         parts = scorer.part_boxes(windows, shifts(order[kept]))
         moves = (predictor_inputs(clipped, whole, parts)[..., None] * self._predictor[windows.component]).sum(1)
         boxes = clip(voted + moves * predictor_scale(clipped), size[kept])
-        found = Found(windows.image, label[kept], scorer.own_component[windows.component], windows.score, boxes, parts)
+        component = scorer.own_component[windows.component]
+        found = Found(windows.image, label[kept], component, windows.score, boxes, parts, parts[:, :0, :2])
         return take(found, self._suppress(boxes, windows, len(sizes))[1].nonzero()[:, 0])
 
     def _group(self, windows: Windows) -> Tensor:

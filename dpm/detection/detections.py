@@ -25,7 +25,7 @@ class Detections:
     parts: Tensor
     """(N, P, 4) unclipped boxes; NaN where a class has fewer parts."""
     keypoints: Tensor | None = None
-    """Star models have none."""
+    """(N, K, 2) x and y of a tree's joints; NaN where a class has fewer. Star models have none."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dpm.detection.boxes import BoxFinder, Found
+from dpm.detection.boxes import BoxFinder, Found, within_sizes
 from dpm.detection.model import Mixture
 from dpm.detection.options import DetectorOptions
-from dpm.detection.scorer import ANY_SIZE, Scorer, by_geometry
+from dpm.detection.scorer import Scorer, by_geometry
 from dpm.detection.tiling import windows_by_tiles
 from dpm.features import pyramid
 from dpm.features.pyramid import Scales
 from dpm.runtime import GB
-from dpm_kernels.tables import concatenate, take
+from dpm_kernels.tables import concatenate
 
 
 class Pipeline:
@@ -53,8 +53,4 @@ class Pipeline:
                 found = finder(pyramids, scorer.above(scorer.everywhere(pyramids), lowest), own)
             parts = F.pad(found.parts, (0, 0, 0, self._most_parts - found.parts.shape[1]), value=torch.nan)
             pieces.append(found._replace(label=labels[found.label], parts=parts))
-        found = concatenate(pieces)
-        if self._sizes == ANY_SIZE:
-            return found
-        longer = (found.box[:, 2:] - found.box[:, :2]).amax(1)
-        return take(found, ((longer >= self._sizes[0]) & (longer <= self._sizes[1])).nonzero()[:, 0])
+        return within_sizes(concatenate(pieces), self._sizes)

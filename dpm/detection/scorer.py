@@ -69,6 +69,11 @@ def ranked(groups: Tensor, scores: Tensor) -> Tensor:
     return order[groups[order].argsort(stable=True)]
 
 
+def ranks(groups: Tensor) -> Tensor:
+    """Each entry's place within its own group, for sorted groups."""
+    return torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+
+
 def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:
     """Which of the mixtures can share a scorer."""
     groups: dict[tuple[int, bool], list[int]] = {}
@@ -120,16 +125,21 @@ class Scorer:
         # Every level has a border of windows, which counts most in a thumbnail.
         return (pixels + 2e4) * (40 + 128 * cells + 8 * roots * len(bank.bias) + held)
 
-    def everywhere(self, pyramids: ImagePyramids) -> Search:
-        """Every window of every image."""
+    def levels(self, pyramids: ImagePyramids) -> tuple[Ints, Ints]:
+        """The image and step of each level that is searched."""
         image, column = (pyramids.lookup >= 0).nonzero()
         step = column + pyramids.scales.first_step
         wanted = (step >= self.steps[0]) & (step <= self.steps[1])
-        return self.within(pyramids, image[wanted], step[wanted], -np.inf, np.inf)[0]
+        return image[wanted], step[wanted]
+
+    def everywhere(self, pyramids: ImagePyramids) -> Search:
+        """Every window of every image."""
+        return self.within(pyramids, *self.levels(pyramids), -np.inf, np.inf)[0]
 
     def within(
-        self, pyramids: ImagePyramids, image: Ints, step: Ints, first: Ints | float, last: Ints | float
-    ) -> tuple[Search, Ints]:
+        self, pyramids: ImagePyramids, image: Ints, step: Ints, first: Ints | float, last: Ints | float,
+        whole: bool = False,
+    ) -> tuple[Search, Ints]:  # fmt: skip
         """The windows from cell `first` to `last` at each step of each image, and the row behind each region."""
         per_octave, sizes = self.scales.levels_per_octave, pyramids.features.levels.size
         root = pyramids.level(image, step)
@@ -139,7 +149,7 @@ class Scorer:
         end = np.minimum(np.minimum(sizes[root] + highest[1], (sizes[part] + highest[2]) // 2), last)
         size = end.astype(np.int64) + 1 - corner
         octave = (step >= self.first_step + per_octave).astype(np.int64)
-        cuts = ceil_div(size.clip(min=0), _REGION_SIDE)
+        cuts = size.clip(0, 1) if whole else ceil_div(size.clip(min=0), _REGION_SIDE)
         rows = np.repeat(np.arange(len(size)), cuts.prod(1))
         piece = np.column_stack(np.divmod(np.arange(len(rows)) - offsets(cuts.prod(1))[rows], cuts[rows, 1]))
         start, stop = (size[rows] * (piece + edge) // cuts[rows] for edge in (0, 1))

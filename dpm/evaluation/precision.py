@@ -30,6 +30,11 @@ class Guesses(NamedTuple):
     box: Floats
     score: Floats
 
+    @classmethod
+    def of(cls, table: Floats) -> "Guesses":
+        """From rows that start with image, score and box."""
+        return cls(table[:, 0].astype(np.int64), np.ascontiguousarray(table[:, 2:6]), table[:, 1].copy())
+
 
 def truth_of(samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Truth]:
     labels = np.array([label for sample in samples for label in sample.labels], object)

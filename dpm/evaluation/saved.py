@@ -5,24 +5,25 @@ import math
 import re
 import shutil
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePath, PureWindowsPath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
+from dpm.data import shapes
 from dpm.data.coco import OWN_DESCRIPTION
-from dpm.data.dataset import Sample
-from dpm.data.folders import is_image, walk
-from dpm.data.tree import read_lines, split_named
+from dpm.data.dataset import Floats, Sample, Skeleton
+from dpm.data.folders import walk
+from dpm.data.tree import read_lines
 from dpm.detection.detections import Detections
 from dpm.errors import InputError, listing, log, require
+from dpm.evaluation.image_names import ImageIndex
 from dpm.evaluation.precision import Guesses
 from dpm.files import StrPath, as_path, file_name, replacing, write_text
-from dpm_kernels.tables import take
 
 _MAX_BYTES = 2 << 30
 _DEVKIT_NAME = re.compile(r"comp\d+_(?:.*?_)??det_[^_]+_(.+)")
@@ -48,6 +49,9 @@ class ImageResult(NamedTuple):
             }
             for box, label, score, confidence, component, parts in zip(*(column.tolist() for column in columns))
         ]  # fmt: skip
+        for annotation, points in zip(annotations, () if found.keypoints is None else found.keypoints.tolist()):
+            flagged = [value for x, y in points if not math.isnan(x) for value in (round(x, 3), round(y, 3), 2)]
+            annotation |= {"keypoints": flagged, "num_keypoints": len(flagged) // 3}
         return cls(name, width, height, annotations)
 
 
@@ -56,10 +60,18 @@ def xywh(box: Sequence[float]) -> list[float]:
     return [x1, y1, round(x2 - x1, 3), round(y2 - y1, 3)]
 
 
-def write_coco(path: StrPath, results: Iterable[ImageResult], classes: Sequence[str]) -> None:
-    """Results are written as they come, so memory does not grow with their number."""
+def write_coco(
+    path: StrPath,
+    results: Iterable[ImageResult],
+    classes: Sequence[str],
+    skeletons: Mapping[str, Skeleton] | None = None,
+) -> tuple[int, int]:
+    """Results are written as they come, so memory does not grow with their number. Returns the images and objects."""
     categories = [{"id": index, "name": name} for index, name in enumerate(classes, 1)]
-    count = 0
+    for category, name in zip(categories, classes if skeletons else ()):
+        joints, edges = (skeletons or {})[name]
+        category |= {"keypoints": list(joints), "skeleton": [[one + 1, other + 1] for one, other in edges]}
+    image = count = 0
     with replacing(path) as temporary, temporary.open("w") as file, TemporaryFile("w+", dir=temporary.parent) as later:
         file.write(
             f'{{"info": {{"description": "{OWN_DESCRIPTION}"}},\n"categories": {json.dumps(categories)},\n"images": ['
@@ -74,11 +86,12 @@ def write_coco(path: StrPath, results: Iterable[ImageResult], classes: Sequence[
         later.seek(0)
         shutil.copyfileobj(later, file)
         file.write("]}\n")
+    return image, count
 
 
 def write_devkit(folder: Path, guesses: Mapping[str, Guesses], samples: Sequence[Sample], split: str) -> None:
     """Lines of `image score x1 y1 x2 y2`, counted from 1. Images with equal stems keep enough of their path."""
-    index = _ImageIndex(samples)
+    index = ImageIndex(samples)
     names = np.array([index.shortest_name(sample.path) for sample in samples], object)
     for name, own in guesses.items():
         table = np.empty((len(own.image), 6), object)
@@ -87,34 +100,50 @@ def write_devkit(folder: Path, guesses: Mapping[str, Guesses], samples: Sequence
         write_text(folder / f"comp3_det_{file_name(split).replace('_', '-')}_{file_name(name)}.txt", text)
 
 
-def read_saved(source: StrPath, samples: Sequence[Sample]) -> dict[str, Guesses]:
-    """The detections of each class that lie in the samples' images, matched by name."""
-    path = as_path(source)
-    require(path.exists(), f"{source}: no such file or folder")
-    if (path / "detections.json").is_file():
-        path /= "detections.json"
-    names, by_class = _read_devkit(path) if path.is_dir() or path.suffix.lower() == ".txt" else _read_coco(path)
-    index = _ImageIndex(samples)
-    image = np.array(index.find_all(names, path), np.int64)
-    require(not names or (image >= 0).any(), f"none of the images in {source} is in the data set: {listing(names, 3)}")
-    if (image < 0).any():
-        log.info("%d images of %s are not in this split, and are left out", (image < 0).sum(), source)
-    if path.suffix.lower() == ".json" and (unseen := len(samples) - (image >= 0).sum()):
-        log.info("%s does not cover %d of the %d labelled images", source, unseen, len(samples))
-    guesses = {}
-    for name, rows in by_class.items():
-        table = np.array(rows, np.float64).reshape(-1, 6)
-        require(np.isfinite(table).all(), f"{source}: a detection of {name} has a value that is not finite")
-        own = Guesses(image[table[:, 0].astype(np.int64)], table[:, 2:], table[:, 1])
-        guesses[name] = take(own, own.image >= 0)
-    return guesses
+@dataclass(frozen=True)
+class Saved:
+    """Detections as a file states them."""
+
+    path: Path
+    images: list[str]
+    rows: dict[str, "array[float]"]
+    """For each class, end to end, rows of: index of the image, score, x1, y1, x2, y2, and any joints' x and y."""
+    skeletons: dict[str, Skeleton] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, source: StrPath) -> "Saved":
+        path = as_path(source)
+        require(path.exists(), f"{source}: no such file or folder")
+        if (path / "detections.json").is_file():
+            path /= "detections.json"
+        return _read_devkit(path) if path.is_dir() or path.suffix.lower() == ".txt" else _read_coco(path)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.rows)
+
+    def tables(self, samples: Sequence[Sample]) -> dict[str, Floats]:
+        """Each class's rows in the samples' images, which are matched by name and numbered as the samples are."""
+        path, names = self.path, self.images
+        image = np.array(ImageIndex(samples).find_all(names, path), np.int64)
+        require(
+            not names or (image >= 0).any(), f"none of the images in {path} is in the data set: {listing(names, 3)}"
+        )
+        if (image < 0).any():
+            log.info("%d images of %s are not in this split, and are left out", (image < 0).sum(), path)
+        if path.suffix.lower() == ".json" and (unseen := len(samples) - (image >= 0).sum()):
+            log.info("%s does not cover %d of the %d labelled images", path, unseen, len(samples))
+        tables = {}
+        for name, rows in self.rows.items():
+            joints = len(self.skeletons[name].joints) if name in self.skeletons else 0
+            table = np.array(rows, np.float64).reshape(-1, 6 + 2 * joints)
+            require(np.isfinite(table).all(), f"{path}: a detection of {name} has a value that is not finite")
+            table[:, 0] = image[table[:, 0].astype(np.int64)]
+            tables[name] = table[table[:, 0] >= 0]
+        return tables
 
 
-_Rows = tuple[list[str], dict[str, "array[float]"]]
-"""Image names, and for each class, end to end, rows of (index of the name, score, x1, y1, x2, y2)."""
-
-
-def _read_coco(path: Path) -> _Rows:
+def _read_coco(path: Path) -> Saved:
     require(path.stat().st_size <= _MAX_BYTES, f"{path} is larger than the limit of {_MAX_BYTES >> 30} GB")
     try:
         document = json.loads(path.read_bytes())
@@ -122,18 +151,22 @@ def _read_coco(path: Path) -> _Rows:
         image = {str(entry["id"]): index for index, entry in enumerate(document["images"])}
         label = {str(entry["id"]): str(entry["name"]) for entry in document["categories"]}
         rows = {name: array("d") for name in label.values()}
+        posed = all("keypoints" in each for each in document["annotations"])
+        skeletons = {
+            str(own["name"]): shapes.skeleton(own) for own in document["categories"] if posed and own.get("keypoints")
+        }
         for each in document["annotations"]:
-            x, y, width, height = map(float, each["bbox"])
-            rows[label[str(each["category_id"])]].extend(
-                (image[str(each["image_id"])], float(each["score"]), x, y, x + width, y + height)
-            )
-        return [str(entry["file_name"]) for entry in document["images"]], rows
+            name, (x, y, width, height) = label[str(each["category_id"])], map(float, each["bbox"])
+            rows[name].extend((image[str(each["image_id"])], float(each["score"]), x, y, x + width, y + height))
+            if name in skeletons:
+                rows[name].extend(np.reshape(each["keypoints"], (len(skeletons[name].joints), 3))[:, :2].flat)
+        return Saved(path, [str(entry["file_name"]) for entry in document["images"]], rows, skeletons)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not a COCO file of detections: {cause}") from error
 
 
-def _read_devkit(source: Path) -> _Rows:
+def _read_devkit(source: Path) -> Saved:
     names: dict[str, int] = {}
     rows: dict[str, array[float]] = {}
     files = [path for path in (walk(source) if source.is_dir() else [source]) if path.suffix.lower() == ".txt"]
@@ -150,64 +183,4 @@ def _read_devkit(source: Path) -> _Rows:
                 except ValueError:
                     raise InputError(f"{path}: line {number} is not `image score x1 y1 x2 y2`") from None
                 own.extend((names.setdefault(name, len(names)), score, x1 - 1, y1 - 1, x2, y2))
-    return list(names), rows
-
-
-class _ImageIndex:
-    """Finds a sample from the end of its path, with or without the suffix."""
-
-    def __init__(self, samples: Sequence[Sample]) -> None:
-        self._paths = [sample.path for sample in samples]
-        self._by_stem: dict[str, list[int]] = defaultdict(list)
-        for index, path in enumerate(self._paths):
-            self._by_stem[path.stem].append(index)
-
-    def _matches(self, name: str) -> tuple[tuple[int, bool], list[int]]:
-        """How well the best samples match, and which they are."""
-        stated = PureWindowsPath(name)
-        stem = stated.stem if is_image(Path(stated.name)) and stated.stem in self._by_stem else stated.name
-        quality = {
-            index: (_shared_tail(stated.parent, self._paths[index].parent), self._paths[index].name == stated.name)
-            for index in self._by_stem.get(stem, [])
-            if not _in_other_splits(stated.parent, self._paths[index].parent)
-        }
-        best = max(quality.values(), default=(0, False))
-        return best, [index for index, own in quality.items() if own == best]
-
-    def find_all(self, names: Sequence[str], source: Path) -> list[int]:
-        """The sample of each name, or -1. Of several names for one sample, the closest has it."""
-        claims: dict[int, list[tuple[tuple[int, bool], int]]] = defaultdict(list)
-        for position, name in enumerate(names):
-            quality, matches = self._matches(name)
-            require(
-                len(matches) < 2, f"{source}: {name} could be any of {listing([self._paths[i] for i in matches], 2)}"
-            )
-            for index in matches:
-                claims[index].append((quality, position))
-        found = [-1] * len(names)
-        for index, own in claims.items():
-            best = [position for quality, position in own if quality == max(own)[0]]
-            require(
-                len(best) == 1, f"{source}: {listing([names[i] for i in best], 2)} could each be {self._paths[index]}"
-            )
-            found[best[0]] = index
-        return found
-
-    def shortest_name(self, path: Path) -> str:
-        def names() -> Iterator[str]:
-            for depth in range(1, len(path.parts) + 1):
-                yield from ("/".join([*path.parts[-depth:-1], last]) for last in (path.stem, path.name))
-
-        return next((name for name in names() if len(self._matches(name)[1]) == 1), path.as_posix())
-
-
-def _in_other_splits(first: PurePath, second: PurePath) -> bool:
-    """Whether the paths part ways at two folders such as train/ and test/."""
-    differing = (pair for pair in zip(reversed(first.parts), reversed(second.parts)) if pair[0] != pair[1])
-    one, other = (split_named([name]) for name in next(differing, ("", "")))
-    return bool(one and other and one != other)
-
-
-def _shared_tail(first: PurePath, second: PurePath) -> int:
-    same = [a == b for a, b in zip(reversed(first.parts), reversed(second.parts))]
-    return [*same, False].index(False)
+    return Saved(source, list(names), rows)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from dpm.data.dataset import Floats
-from dpm.detection.model import Mixture
 from dpm.errors import listing, log
-from dpm.evaluation.precision import match
+from dpm.evaluation.precision import Guesses, match
 from dpm.evaluation.saved import ImageResult, write_coco, xywh
+from dpm.models.files import ClassModel
 from dpm.training.course import Course
-from dpm.training.finishing import calibrate, detect_in
+from dpm.training.finishing import calibrate
 from dpm.training.images import TrainingImages
 from dpm_kernels.tables import Ints, take
 
@@ -21,9 +21,9 @@ _MISTAKES_SHOWN = 8
 _CURVE_POINTS = 200
 
 
-def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Ints, images: TrainingImages) -> None:
+def assess(courses: Sequence[Course[Any]], found: Sequence[Guesses], held_out: Ints, images: TrainingImages) -> None:
     """Fit each class's confidence, and collect its mistakes."""
-    for course, guesses in zip(courses, detect_in(mixtures, held_out, images)):
+    for course, guesses in zip(courses, found):
         truth, report = take(course.truth, np.isin(course.truth.image, held_out)), course.report
         curve = match(guesses, truth)
         course.fitted = {"calibration": calibrate(curve), "norm": course.learners[0].norm()}
@@ -45,7 +45,7 @@ def assess(courses: Sequence[Course], mixtures: Sequence[Mixture], held_out: Int
         report.misses = [_mistake(images, missed.image[box], missed.box[box]) for box in largest]
 
 
-def calibrated(course: Course, mixture: Mixture) -> Mixture:
+def calibrated(course: Course[Any], mixture: ClassModel) -> ClassModel:
     """Carry the confidence, and the held-out scores, over to the model that has since seen all the images.
 
     More examples make the weights grow, which stretches every score away from the negatives' margin of -1.
@@ -68,7 +68,7 @@ def _mistake(images: TrainingImages, image: int, box: Floats, score: float | Non
     return {"path": str(images.samples[image].path), "box": (box * images.factors[image]).tolist(), "score": score}
 
 
-def write_held_out(path: Path, courses: Sequence[Course], held_out: Ints, images: TrainingImages) -> None:
+def write_held_out(path: Path, courses: Sequence[Course[Any]], held_out: Ints, images: TrainingImages) -> None:
     """What the models found in images that they had not yet seen: the honest input for fitting context."""
     annotations: dict[int, list[dict[str, Any]]] = {image: [] for image in held_out.tolist()}
     for category, course in enumerate(courses, 1):
@@ -84,10 +84,12 @@ def write_held_out(path: Path, courses: Sequence[Course], held_out: Ints, images
     write_coco(path, results, [course.name for course in courses])
 
 
-def name_unreached(course: Course, images: TrainingImages) -> None:
+def name_unreached(course: Course[Any], images: TrainingImages) -> None:
     """Note the labelled boxes that ended up without a positive example."""
     truth, [learner] = course.truth, course.learners
-    unreached = np.setdiff1d(np.flatnonzero(~(truth.difficult | truth.crowd)), learner.cache.examples.box)
+    unreached = np.setdiff1d(
+        np.flatnonzero(~(truth.difficult | truth.crowd)), learner.cache.examples.box // learner.layout.views
+    )
     course.report.unreached = [
         f"{images.samples[image].path.name} {np.round(box * images.factors[image]).astype(int).tolist()}"
         for image, box in zip(truth.image[unreached], truth.box[unreached])

@@ -1,13 +1,12 @@
 """A class's examples: vectors on the device, in a matrix of fixed size, and where each came from."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dpm.data.dataset import Flags
-from dpm.training.layout import Layout
+from dpm.data.dataset import Flags, Floats
 from dpm.training.solver import Problem, Terms
 from dpm_kernels import Ops
 from dpm_kernels.tables import Ints, concatenate, take, upload
@@ -24,7 +23,9 @@ class Examples(NamedTuple):
     step: Ints
     cell: Ints
     component: Ints
+    """For a tree, (N, P): the type of each part."""
     shift: Ints
+    """(N, P, 2) of each part from its anchor; for a tree, from the root."""
     supported: Ints
     """1 if it has ever been a support vector."""
 
@@ -37,16 +38,44 @@ class Examples(NamedTuple):
         return hashes
 
 
-def no_examples(parts: int) -> Examples:
+def no_examples(parts: int, typed: bool = False) -> Examples:
     none = np.zeros(0, np.int64)
-    return Examples(none, none, none, none.reshape(0, 2), none, none.reshape(0, parts, 2), none)
+    component = none.reshape(0, parts) if typed else none
+    return Examples(none, none, none, none.reshape(0, 2), component, none.reshape(0, parts, 2), none)
 
 
-class Cache:
+class VectorLayout(Protocol):
+    """How a kind of model lies in a matrix of weights, and its examples in vectors."""
+
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def part_count(self) -> int: ...
+
+    @property
+    def joint(self) -> bool:
+        """Whether a vector has a block for each part, scored by the row of that part's type."""
+
+    @property
+    def views(self) -> int:
+        """Positives for each labelled box. Box b's are numbered from b x views."""
+
+    def templates_and_costs(self, examples: Examples) -> tuple[Ints, Floats]: ...
+
+    def penalties(self) -> Tensor: ...
+
+    def lower_bounds(self) -> Tensor: ...
+
+
+Layout = TypeVar("Layout", bound=VectorLayout)
+
+
+class Cache(Generic[Layout]):
     def __init__(self, layout: Layout, capacity: int, dtype: torch.dtype, ops: Ops) -> None:
         self.layout, self.ops = layout, ops
         self.vectors = torch.empty(capacity, layout.length, dtype=dtype, device=ops.device)
-        self.examples = no_examples(layout.part_count)
+        self.examples = no_examples(layout.part_count, layout.joint)
         self.rows = np.zeros(0, np.int64)
         self._hashes = np.zeros(0, np.int64)
 
@@ -78,19 +107,13 @@ class Cache:
         self.examples, self.rows, self._hashes = take(self.examples, which), self.rows[which], self._hashes[which]
 
     def problem(self) -> Problem:
-        """A positive counts twice if it also stands for its mirror image, whose vector would be the same."""
-        design, device, positive = self.layout.design, self.ops.device, self.examples.box >= 0
-        columns = (
-            self.rows,
-            self.examples.component >> design.mirror,
-            np.where(positive, 1, -1).astype(np.float32),
-            np.where(positive, (1 + design.mirror) * design.C, design.C).astype(np.float32),
-            self.examples.hashes(fields=4),
-        )
+        layout, device = self.layout, self.ops.device
+        template, cost = layout.templates_and_costs(self.examples)
+        sign = np.where(self.examples.box >= 0, 1, -1).astype(np.float32)
+        columns = (self.rows, template, sign, cost.astype(np.float32), self.examples.hashes(fields=4))
         terms = Terms(*(upload(column, device) for column in columns))
-        return Problem(
-            self.vectors, terms, self.layout.penalties().to(device), self.layout.lower_bounds().to(device), self.ops
-        )
+        bounds = layout.lower_bounds().to(device)
+        return Problem(self.vectors, terms, layout.penalties().to(device), bounds, self.ops, layout.joint)
 
     def shrink(self, violations: Tensor, reserved: int) -> bool:
         """Keep the positives, the support vectors, and others up to half the negatives' room.

@@ -16,17 +16,18 @@ from scipy import sparse
 from torch import Tensor
 
 from dpm.data.dataset import Dataset, Sample
-from dpm.data.formats import FOR_TRAINING, Reading, read_for
+from dpm.data.formats import FOR_TRAINING, read_for
 from dpm.data.images import read_header
 from dpm.detection import context
 from dpm.detection.context import OWN, RELATIONS, Context
-from dpm.detection.detector import Detector
 from dpm.errors import listing, log, report_problems, require
-from dpm.evaluation.detectors import detect_all
 from dpm.evaluation.precision import Guesses, match, truth_of
-from dpm.evaluation.saved import read_saved
+from dpm.evaluation.running import detect_all
+from dpm.evaluation.saved import Saved
 from dpm.files import StrPath
+from dpm.models.detector import Detector
 from dpm.runtime import Progress, quietly
+from dpm.settings import Reading
 from dpm.training.finishing import CALIBRATED_AN_OBJECT, fit_sigmoid
 from dpm_kernels.tables import concatenate
 
@@ -50,22 +51,25 @@ def fit_context(
     """
     require(len(detector.classes) > 1, "context needs a model with two classes or more")
     plain = Detector(detector.mixtures, **vars(replace(detector.options, context=False)))
-    dataset = data if isinstance(data, Dataset) else read_for(data, Reading(**reading), FOR_TRAINING)
+    dataset = read_for(data, Reading(**reading), FOR_TRAINING)
     report_problems(dataset.problems, dataset.notices)
     if detections is None:
         log.info("Fitting to the detector's own scores: if it was trained on these images, confidences will be off")
-        dataset, guesses = detect_all(plain, dataset, progress)
+        dataset, tables = detect_all(plain, dataset, progress)
     else:
         paths = [detections] if isinstance(detections, str | os.PathLike) else detections
-        guesses = {name: own for path in paths for name, own in read_saved(path, dataset.samples).items()}
-        missing = [name for name in plain.classes if name not in guesses]
+        tables = {name: own for path in paths for name, own in Saved.read(path).tables(dataset.samples).items()}
+        missing = [name for name in plain.classes if name not in tables]
         require(not missing, f"the saved detections lack {listing(missing)}; fit on other images, without detections")
-    rescorer = _fit(plain, dataset.samples, [guesses[name] for name in plain.classes])
+    rescorer = _fit(plain, dataset.samples, [Guesses.of(tables[name]) for name in plain.classes])
     return Detector(plain.mixtures, rescorer, **vars(replace(plain.options, context=True)))
 
 
 def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) -> Context:
-    sizes = torch.tensor([read_header(sample.path).upright_size[::-1] for sample in samples])
+    sizes, seen = torch.ones(len(samples), 2), np.unique(concatenate(guesses).image)
+    sizes[seen] = (
+        torch.tensor([read_header(samples[image].path).upright_size[::-1] for image in seen]).view(-1, 2).float()
+    )
     truths = list(truth_of(samples, detector.classes).values())
     image, boxes, score = map(torch.from_numpy, concatenate(guesses))
     label = torch.arange(len(guesses)).repeat_interleave(torch.tensor([len(own.score) for own in guesses]))
@@ -80,7 +84,7 @@ def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) 
     require(
         enough, f"context needs {_FEWEST_HITS} right and wrong detections; there are {hit.sum()} and {(~hit).sum()}"
     )
-    patterns = _patterns(samples, detector.classes, sizes)
+    patterns = _patterns(samples, detector.classes)
     weights = _logistic_weights(inputs[rows], label[rows], hit, patterns)
 
     # The long tail of background dominates that fit, and leaves the best detections too sure of themselves.
@@ -92,7 +96,7 @@ def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) 
     return Context(weights)
 
 
-def _patterns(samples: Sequence[Sample], classes: Sequence[str], sizes: Tensor) -> Tensor:
+def _patterns(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
     """(patterns, classes, features): weights that all classes share one coefficient for."""
     count = len(classes)
     own = torch.eye(OWN + RELATIONS * count)[:OWN, None].expand(-1, count, -1)

@@ -1,96 +1,120 @@
 """One class on its way through the recipe, and the checkpoint that holds it."""
 
-import zlib
-from dataclasses import asdict, dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dpm import storage
-from dpm.detection import store
-from dpm.detection.model import Mixture
-from dpm.evaluation.precision import Truth
+from dpm.data.dataset import Flags
+from dpm.evaluation.precision import Guesses, Truth
+from dpm.models import files
+from dpm.models.files import ClassModel
 from dpm.runtime import parse_bytes
-from dpm.training.cache import Cache, Examples
-from dpm.training.design import Design, aspect_groups
+from dpm.training.cache import Examples
 from dpm.training.images import TrainingImages
-from dpm.training.initialise import add_parts
-from dpm.training.layout import Layout
 from dpm.training.learner import Learner, Position
-from dpm.training.settings import Mining
+from dpm.training.settings import Mining, Stage
 from dpm.viz.report import ClassReport
 from dpm_kernels.tables import Ints
 
+Pupil = TypeVar("Pupil", bound=Learner[Any])
 _KIND = "checkpoint"
 
 
+def minable(truth: Truth, images: Ints, max_overlap: float | None) -> Flags:
+    return np.isin(images, truth.image, invert=True) | (max_overlap is not None)
+
+
+class Teacher(ABC, Generic[Pupil]):
+    """Finds the examples that a kind of model learns from, for several classes at once."""
+
+    @abstractmethod
+    def positives(
+        self, stage: Stage, learners: Sequence[Pupil], boxes: Sequence[Ints]
+    ) -> Iterator[tuple[Pupil, Examples, Tensor]]:
+        """Examples and their vectors, for each learner's own labelled boxes."""
+
+    @abstractmethod
+    def negatives(
+        self, stage: Stage, learners: Sequence[Pupil], images: Ints
+    ) -> Iterator[list[tuple[Examples, Tensor]]]:
+        """For one batch of the images after another, each learner's new examples and their vectors."""
+
+    @abstractmethod
+    def restore(self, stages: Mapping[Pupil, Stage]) -> None:
+        """Compute again the vectors of the examples that the checkpoints listed."""
+
+    @abstractmethod
+    def finished(self, course: Any, boxes: Ints) -> ClassModel:
+        """The course's model as it stands, with whatever else is fitted to these boxes."""
+
+    @abstractmethod
+    def detect(self, models: Sequence[Any], images: Ints) -> list[Guesses]:
+        """Each class's detections, down to its floor."""
+
+
 @dataclass(eq=False)
-class Course:
+class Course(ABC, Generic[Pupil]):
     name: str
     truth: Truth
     boxes: Ints
     """The labelled boxes to learn from."""
-    design: Design
-    holds_out: bool
-    cache_bytes: int
+    max_overlap: float | None
+    """What a negative may share with an object of the class; None mines only images without one."""
     report: ClassReport
+    holds_out: bool = False
+    cache_bytes: int = 0
     model: str = ""
     """The learners' form, as `Stage.model` names it."""
-    learners: list[Learner] = field(default_factory=list)
+    learners: list[Pupil] = field(default_factory=list)
     fitted: dict[str, Any] | None = None
     """What the held-out images decided, and the norm that the weights had then."""
-    result: Mixture | None = None
+    result: ClassModel | None = None
 
-    def layout(self, templates: slice = slice(None), parts: int = 0) -> Layout:
-        sizes = self.design.sizes[templates]
-        return Layout(self.design, sizes, torch.zeros(len(sizes), parts, 2, dtype=torch.long))
+    @property
+    @abstractmethod
+    def group(self) -> Hashable:
+        """Equal for courses that can share their passes over the images."""
+
+    @property
+    @abstractmethod
+    def vector_length(self) -> int:
+        """In the model's final form."""
+
+    @property
+    @abstractmethod
+    def positive_counts(self) -> tuple[int, int]:
+        """For each box: its rows in the cache, and the positives that those stand for."""
+
+    @abstractmethod
+    def grow(self, model: str, images: TrainingImages, mining: Mining, seed: int) -> None:
+        """Give the learners the form that a stage asks for, keeping what they have learned."""
+
+    @abstractmethod
+    def enrol(self, model: str, states: Sequence[Mapping[str, Tensor]], images: TrainingImages, mining: Mining) -> None:
+        """Make learners with empty caches, from what `state` gave."""
+
+    def state(self, learner: Pupil) -> dict[str, Tensor]:
+        return {"weights": learner.weights}
+
+    def cache_rows(self, boxes: int, mining: Mining) -> int:
+        rows, positives = self.positive_counts
+        return rows * boxes + max(mining.cache_examples, mining.cache_per_positive * positives * boxes)
 
     def full_cache_bytes(self, mining: Mining, dtype: torch.dtype) -> int:
-        row = self.layout(parts=self.design.parts).length * dtype.itemsize
-        return min(self._rows(len(self.boxes), mining) * row, parse_bytes(mining.cache_memory))
-
-    def _rows(self, boxes: int, mining: Mining) -> int:
-        return boxes + max(mining.cache_examples, mining.cache_per_positive * boxes << self.design.mirror)
-
-    def grow(self, model: str, images: TrainingImages, mining: Mining, seed: int) -> None:
-        """Change the learners' form, keeping what they have learned and emptying their caches."""
-        model = "roots" if model == "parts" and not self.design.parts else model
-        if model == self.model:
-            return
-        templates = [template for learner in self.learners for template in learner.mixture().templates]
-        layouts = self._layouts(model)
-        if model == "parts":
-            random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
-            templates = [add_parts(template, self.design, random) for template in templates]
-            layouts = [replace(layouts[0], anchors=torch.stack([template.anchors for template in templates]))]
-        weights = [
-            each.weights(templates) if templates else torch.zeros(len(each.sizes), each.length) for each in layouts
-        ]
-        self._enrol(model, layouts, weights, images, mining)
-
-    def _layouts(self, model: str) -> list[Layout]:
-        if model == "separate":
-            return [self.layout(slice(index, index + 1)) for index in range(len(self.design.sizes))]
-        return [self.layout()]
-
-    def _enrol(
-        self, model: str, layouts: list[Layout], weights: list[Tensor], images: TrainingImages, mining: Mining
-    ) -> None:
-        self.model, self.learners = model, []
-        for layout, own, group in zip(layouts, weights, aspect_groups(self.truth.box[self.boxes], len(layouts))):
-            fitting = self.cache_bytes * len(group) // len(self.boxes) // (layout.length * images.dtype.itemsize)
-            cache = Cache(layout, min(self._rows(len(group), mining), fitting), images.dtype, images.ops)
-            self.learners.append(
-                Learner(self.name, self.truth, np.sort(self.boxes[group]), own.to(images.ops.device), cache)
-            )
+        wanted = self.cache_rows(len(self.boxes), mining) * self.vector_length * dtype.itemsize
+        return min(wanted, parse_bytes(mining.cache_memory))
 
     def save(self, path: Path) -> None:
-        classes, tensors = store.pack([self.result] if self.result else [])
+        kind, classes, tensors = files.pack([self.result] if self.result else [])
         for index, learner in enumerate(self.learners):
-            own = {"weights": learner.weights, "anchors": learner.layout.anchors}
+            own = self.state(learner)
             own |= {name: torch.from_numpy(column).int() for name, column in learner.cache.examples._asdict().items()}
             tensors |= {f"learner{index}.{name}": tensor for name, tensor in own.items()}
         positions = [asdict(learner.position) for learner in self.learners]
@@ -100,22 +124,20 @@ class Course:
             "fitted": self.fitted,
             "report": asdict(self.report),
         }
-        storage.write(path, _KIND, description | {"classes": classes}, tensors)
+        storage.write(path, _KIND, description | {"result": kind, "classes": classes}, tensors)
 
     def load(self, path: Path, images: TrainingImages, mining: Mining) -> None:
         """Restore all but the cached vectors, which have rows reserved and must be computed again."""
         description, tensors = storage.read(path, _KIND)
         self.report, self.fitted = ClassReport(**description["report"]), description["fitted"]
         if description["classes"]:
-            [self.result] = store.unpack(description["classes"], tensors)
+            [self.result] = files.unpack(description["result"], description["classes"], tensors)
             return
-        blank = self._layouts(description["model"])
-        layouts = [replace(layout, anchors=tensors[f"learner{index}.anchors"]) for index, layout in enumerate(blank)]
-        self._enrol(
-            description["model"], layouts, [tensors[f"learner{i}.weights"] for i in range(len(blank))], images, mining
-        )
-        for index, (learner, position) in enumerate(zip(self.learners, description["positions"])):
+        states = [
+            {name.partition(".")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"learner{index}.")}
+            for index in range(len(description["positions"]))
+        ]
+        self.enrol(description["model"], states, images, mining)
+        for learner, state, position in zip(self.learners, states, description["positions"]):
             learner.position = Position(**position)
-            learner.cache.reserve(
-                Examples(*(tensors[f"learner{index}.{name}"].long().numpy() for name in Examples._fields))
-            )
+            learner.cache.reserve(Examples(*(state[name].long().numpy() for name in Examples._fields)))

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm.data.dataset import Sample
-from dpm.data.images import read_ahead, read_image
-from dpm.detection.scorer import Scorer
+from dpm.data.images import read_ahead, read_image, readable
 from dpm.errors import InputError
 from dpm.features import pyramid
 from dpm.features.pyramid import ImagePyramids, Scales
@@ -24,6 +23,12 @@ Result = TypeVar("Result")
 
 _ENOUGH_PIXELS = 400_000
 _ENOUGH_BOX_PIXELS = 10_000
+
+
+class Searcher(Protocol):
+    scales: Scales
+
+    def working_bytes(self, pixels: int) -> float: ...
 
 
 class TrainingImages:
@@ -41,19 +46,18 @@ class TrainingImages:
         self._kept: dict[tuple[int, Scales], Tensor] = {}
         self._kept_bytes = 0
         sizes, digest = [], hashlib.sha256()
-        for done, (sample, pixels) in enumerate(read_ahead(samples, lambda sample: read_image(sample.path)), 1):
-            progress("Checking images", done, len(samples))
-            if isinstance(pixels, InputError):
-                self.problems.append(str(pixels))
-                continue
+        for sample, pixels in readable(samples, lambda sample: read_image(sample.path), self.problems.append):
+            progress("Checking images", len(self) + 1, len(samples))
             factor = _shrink_factor(sample, pixels.shape[0], pixels.shape[1])
-            self.samples.append(replace(sample, boxes=sample.boxes / factor))
+            keypoints = [each if each is None else each / (factor, factor, 1) for each in sample.keypoints]
+            self.samples.append(replace(sample, boxes=sample.boxes / factor, keypoints=keypoints))
             self.factors.append(factor)
             sizes.append([side // factor for side in pixels.shape[:2]])
             digest.update(sample.path.read_bytes())
             digest.update(
                 repr((sample.boxes.tolist(), sample.labels, sample.difficult.tolist(), sample.crowd.tolist())).encode()
             )
+            digest.update(b"".join(each.tobytes() for each in keypoints if each is not None))
         self.sizes: Ints = np.array(sizes, np.int64).reshape(-1, 2)
         self.fingerprint = digest.hexdigest()
 
@@ -78,7 +82,7 @@ class TrainingImages:
         self._kept_bytes = 0
 
     def scan(
-        self, images: Ints, scorer: Scorer, work: Callable[[Ints, ImagePyramids], Result], keep: bool = False
+        self, images: Ints, scorer: Searcher, work: Callable[[Ints, ImagePyramids], Result], keep: bool = False
     ) -> Iterator[Result]:
         """Do the work on batches of the images, given with the pyramids that the scorer needs."""
         keep = keep or self.pyramid_bytes(scorer.scales) < self.cache_bytes
@@ -107,4 +111,5 @@ class TrainingImages:
 def _shrink_factor(sample: Sample, height: int, width: int) -> int:
     boxes = sample.boxes[~sample.ignored]
     smallest = (boxes[:, 2:] - boxes[:, :2]).prod(1).min(initial=np.inf)
-    return max(min(int(min(height * width / _ENOUGH_PIXELS, smallest / _ENOUGH_BOX_PIXELS) ** 0.5), height, width), 1)
+    enough = _ENOUGH_BOX_PIXELS * (1 if all(each is None for each in sample.keypoints) else 9)  # trees have more cells
+    return max(min(int(min(height * width / _ENOUGH_PIXELS, smallest / enough) ** 0.5), height, width), 1)

@@ -1,17 +1,19 @@
 """One latent SVM in training: its weights, its cache, and how far it has got."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, Generic
 
 import numpy as np
 from torch import Tensor
 
-from dpm.detection.model import Mixture
-from dpm.detection.scorer import Scorer, Windows
+from dpm.data.dataset import Flags
 from dpm.evaluation.precision import Truth
 from dpm.features.pyramid import ImagePyramids
-from dpm.training.cache import Cache, Examples
-from dpm.training.layout import Layout, Placements
-from dpm_kernels.tables import Ints, take, upload
+from dpm.training.cache import Cache, Examples, Layout
+from dpm.training.images import Searcher, TrainingImages
+from dpm_kernels.tables import Ints, take
 
 
 @dataclass
@@ -33,51 +35,53 @@ class Position:
 
 
 @dataclass(eq=False)
-class Learner:
+class Learner(ABC, Generic[Layout]):
     name: str
     truth: Truth
     """Every labelled box of the class."""
     boxes: Ints
     """Those that this learner takes as positives."""
     weights: Tensor
-    cache: Cache
+    cache: Cache[Layout]
     position: Position = field(default_factory=Position)
 
     @property
     def layout(self) -> Layout:
         return self.cache.layout
 
-    def mixture(self) -> Mixture:
-        return self.layout.mixture(self.name, self.weights)
-
-    def place(self, scorer: Scorer, images: Ints, pyramids: ImagePyramids, windows: Windows) -> Examples:
-        """The windows with their parts' best shifts, as negatives."""
-        shift = scorer.part_shifts(pyramids, windows)[:, : self.layout.part_count]
-        columns = (windows.image, windows.step, windows.cell, scorer.own_component[windows.component], shift)
-        image, *rest = (column.cpu().numpy() for column in columns)
-        return Examples(np.full_like(image, -1), images[image], *rest, supported=np.zeros_like(image))  # type: ignore[misc]
-
+    @abstractmethod
     def vectors(self, images: Ints, pyramids: ImagePyramids, examples: Examples) -> Tensor:
         """The feature vectors of examples that lie in a batch of `images`."""
-        order, per_octave, design = np.argsort(images), pyramids.scales.levels_per_octave, self.layout.design
-        image = order[np.searchsorted(images, examples.image, sorter=order)]
-        steps = (examples.step, examples.step - per_octave * bool(self.layout.part_count))
-        level = np.column_stack([pyramids.level(image, step) for step in steps])
-        octave = (examples.step >= per_octave * (not design.extra_octave)).astype(np.int64)
-        columns = (level, examples.cell, examples.component, octave, examples.shift)
-        placements = Placements(*(upload(column, self.cache.ops.device) for column in columns))
-        return self.layout.features(pyramids, placements, self.cache.ops)
 
     def add(self, examples: Examples, vectors: Tensor) -> None:
         self.cache.write(self.cache.reserve(examples), vectors)
 
     def norm(self) -> float:
-        """Of the largest template, as the regulariser measures it."""
-        return float((self.layout.penalties() * self.weights.cpu() ** 2).sum(1).max().sqrt())
+        """As the regulariser measures it."""
+        return float(self.cache.problem().norms(self.weights, self.weights).max().sqrt())
 
     def positive_scores(self) -> Tensor:
         problem = self.cache.problem()
         return problem.scores(self.weights, take(problem.terms, problem.terms.sign > 0))
 
+    def floor(self, highest: float) -> float:
+        """A score that nearly all positives exceed."""
+        scores = self.positive_scores()
+        return min(float(scores.quantile(0.05)), highest) if len(scores) else highest
+
     def positive_loss(self) -> float:
         return float((1 - self.positive_scores()).clamp(min=0).sum())
+
+
+def restore_vectors(wanted: Sequence[tuple[Learner[Any], Flags]], images: TrainingImages, scorer: Searcher) -> None:
+    """Compute again the chosen examples of each learner, in one pass over their images."""
+
+    def write(batch: Ints, pyramids: ImagePyramids) -> None:
+        for learner, which in wanted:
+            cache = learner.cache
+            here = np.flatnonzero(which & np.isin(cache.examples.image, batch))
+            if len(here):
+                cache.write(cache.rows[here], learner.vectors(batch, pyramids, take(cache.examples, here)))
+
+    every = np.unique(np.concatenate([learner.cache.examples.image[which] for learner, which in wanted]))
+    list(images.scan(every, scorer, write))

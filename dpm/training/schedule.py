@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpm.training.course import Course
-from dpm.training.negatives import minable
-from dpm.training.settings import Stage, TrainSettings
+from dpm.training.course import Course, minable
+from dpm.training.settings import DetectorSettings, Stage
 from dpm_kernels.tables import Ints
 
 IMAGES_A_STEP = 16
@@ -35,7 +34,7 @@ class Phase(NamedTuple):
         )
 
 
-def phases(settings: TrainSettings, crops: bool) -> list[Phase]:
+def phases(settings: DetectorSettings, crops: bool) -> list[Phase]:
     result: list[Phase] = []
     skip = 0
     for name, stage in settings.recipe.stages.items():
@@ -58,7 +57,7 @@ class ImageOrder:
     """Crops hold no background, and are left out of this."""
 
     @classmethod
-    def shuffled(cls, count: int, crops: int, settings: TrainSettings) -> "ImageOrder":
+    def shuffled(cls, count: int, crops: int, settings: DetectorSettings) -> "ImageOrder":
         order = np.random.default_rng(settings.seed).permutation(count)
         return cls(order, min(int(count * settings.recipe.held_out), _MOST_HELD_OUT), np.arange(crops, count))
 
@@ -66,7 +65,7 @@ class ImageOrder:
     def held_out(self) -> Ints:
         return np.sort(self.order[: self.held_out_count])
 
-    def steps(self, phase: Phase, course: Course, fresh: bool) -> list[tuple[int, ...]]:
+    def steps(self, phase: Phase, course: Course[Any], fresh: bool) -> list[tuple[int, ...]]:
         """The images of each step of one pass."""
         held_out, others = self.order[: self.held_out_count], self.order[self.held_out_count * course.holds_out :]
         pool = held_out if phase.closing else others
@@ -74,7 +73,7 @@ class ImageOrder:
         scale = math.ceil(len(course.boxes) / _BOXES_A_SHARE) if fresh else 1
         pool = np.roll(pool[np.isin(pool, self.mined)], -phase.skip * scale)
         if phase.stage.images:
-            usable = minable(course.truth, pool, course.design.max_overlap)
+            usable = minable(course.truth, pool, course.max_overlap)
             pool = pool[: np.searchsorted(usable.cumsum(), phase.stage.images * scale) + 1]
         return [
             tuple(sorted(pool[first : first + IMAGES_A_STEP].tolist())) for first in range(0, len(pool), IMAGES_A_STEP)

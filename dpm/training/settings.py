@@ -5,16 +5,9 @@ from functools import reduce
 from importlib.resources import files
 from typing import Any
 
-from dpm.data.formats import Reading
 from dpm.errors import listing, require
-from dpm.runtime import Runtime, parse_bytes
-from dpm_kernels import BLOCK
-
-
-def _require_positive(settings: object, *names: str) -> None:
-    for name in names:
-        value = getattr(settings, name)
-        require(value is None or 0 < value < float("inf"), f"{name} must be above 0, not {value}")
+from dpm.runtime import parse_bytes
+from dpm.settings import Training, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +28,12 @@ class Model:
     """Also try roots with cells half as wide: finds objects half as large, at four times the cost."""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "components", "part_size", "cell_size")
+        require_positive(self, "components", "part_size", "cell_size")
         require(
             self.template is None or (len(self.template) == 2 and min(self.template) > 0),
             "template must be [width,height] in cells",
         )
         require(min(self.parts or 0, self.context or 0) >= 0, "parts and context cannot be negative")
-        require((self.part_size or 0) <= BLOCK, f"part_size must be {BLOCK} at most")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +61,7 @@ class Stage:
             require(getattr(self, name) in allowed, f"a stage's {name} must be one of {listing(allowed)}")
         require(self.relabelings >= 0, "relabelings cannot be negative")
         require(self.positives == "latent" or self.model != "parts", "warped positives cannot train parts")
-        _require_positive(self, "images", "rounds", "passes")
+        require_positive(self, "images", "rounds", "passes")
 
 
 MODELS = ("separate", "roots", "parts")
@@ -105,7 +97,7 @@ class Recipe:
     """Choose the cell size, parts and suppression from the data, instead of voc-release5's constants."""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "C")
+        require_positive(self, "C")
         require(0 < self.overlap < 1 and 0 < self.box_overlap < 1, "overlaps must be between 0 and 1")
         require(
             0 <= self.held_out <= 0.5 and min(self.box_ridge, self.voting) >= 0,
@@ -143,7 +135,7 @@ class Mining:
     """Mining stops when a whole pass raises the objective by less than this factor."""
 
     def __post_init__(self) -> None:
-        _require_positive(
+        require_positive(
             self, "levels_per_octave", "positive_levels_per_octave", "max_overlap", "per_image", "cache_examples"
         )
         parse_bytes(self.cache_memory)
@@ -161,37 +153,27 @@ class Solver:
     """Steps that L-BFGS remembers."""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "smoothing", "tolerance", "steps", "corrections")
+        require_positive(self, "smoothing", "tolerance", "steps", "corrections")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Runtime, Reading):
-    classes: list[str] | None = None
-    """The classes to train, as [a,b]; by default all."""
+class TrainSettings(Training):
     negatives: str | None = None
     """A folder of unlabelled images that show none of the classes."""
     mirror: bool = True
     """false for objects with a handedness, such as signs and digits."""
     margin: list[float] | None = None
     """[x,y] pixels of background on each side of the object, when the data is a folder of crops."""
-    seed: int = 0
-    """One seed on one machine gives one model."""
-    out: str | None = None
-    """Folder for the model, its report and the checkpoints."""
-    overwrite: bool = False
-    """Replace a finished model in that folder."""
     model: Model = field(default_factory=Model)
     recipe: Recipe = field(default_factory=Recipe)
     mining: Mining = field(default_factory=Mining)
     solver: Solver = field(default_factory=Solver)
 
     def __post_init__(self) -> None:
-        Runtime.__post_init__(self)
-        Reading.__post_init__(self)
+        Training.__post_init__(self)
         require(
             self.margin is None or (len(self.margin) == 2 and min(self.margin) >= 0), "margin must be [x,y] in pixels"
         )
-        require(self.seed >= 0, "seed cannot be negative")
 
     def using(self, **groups: str) -> "TrainSettings":
         """These settings under named configs, as on the command line.
@@ -200,6 +182,57 @@ class TrainSettings(Runtime, Reading):
         0
         """
         return reduce(_with_config, (f"{group}/{name}" for group, name in groups.items()), self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(Training):
+    negatives: str | None = None
+    """A folder of images without the classes. By default the labelled images' backgrounds and wrong poses serve."""
+    mirror: bool | None = None
+    """Also learn from mirror images. By default, if joints are named left and right."""
+    rotations: list[float] = field(default_factory=lambda: [-15.0, 15.0])
+    """Also learn from copies that are turned by these angles, in degrees."""
+    types: int | None = None
+    """Appearances of each part, up to 16. By default one for every 15 objects, and 6 at most."""
+    span: int = 30
+    """Cells along a typical object's longer side."""
+    part_size: int = 5
+    """Side of a part in cells, up to 6."""
+    cell_size: int | None = None
+    """Side of a cell in pixels on the finest level: by default 8, 4 or 2, as the objects' sizes allow."""
+    C: float = 0.002
+    """Weight of the hinge losses against the regulariser."""
+    max_right: float = 0.3
+    """A pose is a negative if less than this share of its parts lie where those of a labelled one do."""
+    relabelings: int = 1
+    """Times to let the positives' parts choose their types and shift a little."""
+    held_out: float = 0.2
+    """Share of the images kept back, until the last round, to calibrate on; 0 for none."""
+
+    def __post_init__(self) -> None:
+        Training.__post_init__(self)
+        require_positive(self, "types", "span", "part_size", "C", "max_right")
+        require((self.types or 1) <= 16 and self.part_size <= 6, "types can be 16 at most, and part_size 6")
+        require(
+            2 <= (self.cell_size or 2) <= 64 and self.span <= 200, "cell_size must be 2 to 64, and span 200 at most"
+        )
+        require(all(abs(angle) <= 180 for angle in self.rotations), "rotations must lie between -180 and 180")
+        require(self.relabelings >= 0 and 0 <= self.held_out <= 0.5, "relabelings must be 0 or more, held_out 0 to 0.5")
+
+    @property
+    def recipe(self) -> Recipe:
+        stages = {
+            "random": Stage(model="roots", positives="warped", negatives="random", images=128),
+            "labelled": Stage(model="roots", positives="warped", relabelings=0, verify=True),
+            "latent": Stage(model="roots", relabelings=self.relabelings, verify=True),
+        }
+        return Recipe(stages=dict(list(stages.items())[: 3 if self.relabelings else 2]), held_out=self.held_out)
+
+    mining = Mining(positive_levels_per_octave=8, per_image=32, cache_examples=12000, cache_per_positive=1)
+    solver = Solver(smoothing=0.1)
+
+
+DetectorSettings = TrainSettings | TreeSettings
 
 
 def _with_config(settings: TrainSettings, name: str) -> TrainSettings:

@@ -27,6 +27,7 @@ class Terms(NamedTuple):
 
     row: Tensor
     template: Tensor
+    """(N,) the row of weights that scores each; or (N, blocks), if each block of a vector has its own."""
     sign: Tensor
     """1 for a positive, -1 for a negative."""
     cost: Tensor
@@ -37,21 +38,35 @@ class Terms(NamedTuple):
 @dataclass(frozen=True)
 class Problem:
     examples: Tensor
-    """(rows, D). Column 0 is a constant, whose weight is free of the regulariser."""
+    """(rows, D). The first column of each block is a constant, whose weight is free of the regulariser."""
     terms: Terms
     penalties: Tensor
     lower_bounds: Tensor
     ops: Ops
+    joint: bool = False
+    """Whether the rows of weights are parts of one model, not rivals: their norms then add up."""
+
+    def _blocks(self, terms: Terms) -> tuple[Tensor, Tensor, Tensor]:
+        count = self.examples.shape[1] // len(self.penalties)
+        rows = terms.row[:, None] * count + torch.arange(count, device=terms.row.device) if count > 1 else terms.row
+        return self.examples.view(-1, len(self.penalties)), rows.flatten(), terms.template.flatten()
 
     def scores(self, weights: Tensor, terms: Terms) -> Tensor:
-        return self.ops.dot_rows(self.examples, terms.row, terms.template, weights)
+        products = self.ops.dot_rows(*self._blocks(terms), weights).view_as(terms.template)
+        return products.sum(1) if products.ndim > 1 else products
+
+    def weighted_sum(self, terms: Terms, factors: Tensor, templates: int) -> Tensor:
+        """(templates, D) the transpose of `scores`."""
+        factors = factors[:, None].expand_as(terms.template).flatten() if terms.template.ndim > 1 else factors
+        return self.ops.sum_rows(*self._blocks(terms), factors, templates)
 
     def violations(self, weights: Tensor) -> Tensor:
         """How far each vector is on the wrong side of its margin."""
         return 1 - self.terms.sign * self.scores(weights, self.terms)
 
     def norms(self, first: Tensor, second: Tensor) -> Tensor:
-        return (self.penalties * first * second).sum(1).double() / 2
+        norms = (self.penalties * first * second).sum(1).double() / 2
+        return norms.sum(0, keepdim=True) if self.joint else norms
 
     def objective(self, weights: Tensor, violations: Tensor, smoothing: float = 0) -> float:
         return float(_soft_max(self.norms(weights, weights)) + _Loss(self.terms, smoothing)(violations))
@@ -126,7 +141,7 @@ class _Descent:
 
     def __init__(self, problem: Problem, weights: Tensor, near: Terms, corrections: int) -> None:
         self.problem, self.weights = problem, weights
-        sums = problem.ops.sum_rows(problem.examples, near.row, near.template, near.cost, len(weights))
+        sums = problem.weighted_sum(near, near.cost, len(weights))
         self.mean = sums / sums[:, :1].clamp(min=1e-12)
         self.mean[:, 0] = 0
         self.curvature = _Curvature(corrections, weights)
@@ -134,9 +149,7 @@ class _Descent:
 
     def _gradient(self, loss: _Loss, violations: Tensor) -> Tensor:
         problem, terms, weights = self.problem, loss.terms, self.weights
-        gradient = problem.ops.sum_rows(
-            problem.examples, terms.row, terms.template, loss.slopes(violations), len(weights)
-        )
+        gradient = problem.weighted_sum(terms, loss.slopes(violations), len(weights))
         gradient -= self.mean * gradient[:, :1]
         gradient[:, 0] *= _OFFSET_SCALE
         shares = torch.softmax(_SHARPNESS * problem.norms(weights, weights), 0).float()

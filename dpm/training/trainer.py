@@ -1,28 +1,20 @@
 """The recipe of Felzenszwalb et al. (PAMI 2010), for a group of classes that share each pass over the images."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from dpm.data.dataset import Flags
-from dpm.detection.scorer import Scorer
 from dpm.errors import log
-from dpm.features.pyramid import ImagePyramids
-from dpm.training.cache import Examples
-from dpm.training.course import Course
+from dpm.training.course import Course, Teacher, minable
 from dpm.training.images import TrainingImages
 from dpm.training.learner import Learner, Position
-from dpm.training.negatives import minable, negatives, random_windows
-from dpm.training.positives import latent_positives, warped_positives
 from dpm.training.schedule import ImageOrder, Phase
-from dpm.training.settings import TrainSettings
+from dpm.training.settings import DetectorSettings
 from dpm.training.solver import Problem, solve
-from dpm_kernels.tables import Ints, take
+from dpm_kernels.tables import Ints
 
 _SETTLED = 0.999  # relabelling ends once it leaves this much of the positives' loss
 _CHECK_STEPS, _MOST_CHECKS = 6, 6
@@ -31,14 +23,14 @@ _VERIFIED = 1.005  # the most that those steps' new negatives may raise the obje
 
 @dataclass(eq=False)
 class Trainer:
-    courses: Sequence[Course]
+    courses: Sequence[Course[Any]]
+    teacher: Teacher[Any]
     images: TrainingImages
     order: ImageOrder
-    settings: TrainSettings
-    checkpoint: Callable[[Course], None]
+    settings: DetectorSettings
+    checkpoint: Callable[[Course[Any]], None]
     tick: Callable[[Phase, float, str], None]
     """Called with the phase, the share of it that is done, and the latest news."""
-    _scorer: tuple[list[Tensor], Scorer] | None = field(default=None, repr=False)
 
     def run(self, phase: Phase) -> None:
         """Choose the positives, then fill the cache with negatives and solve, again and again."""
@@ -51,12 +43,12 @@ class Trainer:
         self._relabel(phase, [pupil for pupil in pupils if pupil[1].position.phase < phase.number])
         self._mine(phase, [pupil for pupil in pupils if pupil[1].position.phase == phase.number])
 
-    def boxes(self, course: Course, learner: Learner, with_held_out: bool) -> Ints:
+    def boxes(self, course: Course[Any], learner: Learner[Any], with_held_out: bool) -> Ints:
         if with_held_out or not course.holds_out:
             return learner.boxes
         return learner.boxes[~np.isin(course.truth.image[learner.boxes], self.order.held_out)]
 
-    def _relabel(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
+    def _relabel(self, phase: Phase, pupils: list[tuple[Course[Any], Learner[Any]]]) -> None:
         stage, waiting = phase.stage, []
         for course, learner in pupils:
             settled = learner.position.settled_in == phase.name
@@ -65,21 +57,16 @@ class Trainer:
             if stage.relabelings and not settled and not unchanged:
                 waiting.append((learner, self.boxes(course, learner, phase.closing), learner.positive_loss()))
                 learner.cache.keep(learner.cache.examples.box < 0)
-        if stage.positives == "warped":
-            for learner, boxes, _ in waiting:
-                for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
-                    learner.add(examples, vectors)
-        elif waiting:
-            learners, every, _ = zip(*waiting)
-            levels, overlap = self.settings.mining.positive_levels_per_octave, self.settings.recipe.overlap
-            for learner, examples, vectors in latent_positives(learners, every, self.images, levels, overlap):
+        if waiting:
+            learners, boxes, _ = zip(*waiting)
+            for learner, examples, vectors in self.teacher.positives(stage, learners, boxes):
                 learner.add(examples, vectors)
             # With fresh images there is always more to learn, even from the same positives.
             for learner, _, before in waiting if phase.relabeling and not self.settings.mining.fresh_images else ():
                 if learner.positive_loss() > _SETTLED * before:
                     learner.position.settled_in, learner.position.finished = phase.name, True
 
-    def _mine(self, phase: Phase, pupils: list[tuple[Course, Learner]]) -> None:
+    def _mine(self, phase: Phase, pupils: list[tuple[Course[Any], Learner[Any]]]) -> None:
         """Every learner walks through its own steps; those that are at the same images share the work."""
         steps = {
             learner: self.order.steps(phase, course, self.settings.mining.fresh_images) or [()]
@@ -91,42 +78,23 @@ class Trainer:
             slowest = min(upcoming, key=lambda learner: learner.position.mined)
             self.tick(phase, min(slowest.position.mined / len(steps[slowest]), 1), news)
             group = [(course, learner) for course, learner in pupils if upcoming[learner] == upcoming[slowest]]
-            self._add_negatives(phase, [learner for _, learner in group], np.array(upcoming[slowest], np.int64))
+            self._add_negatives(phase, group, np.array(upcoming[slowest], np.int64))
             for course in dict.fromkeys(course for course, _ in group):
                 rounds = [self._advance(phase, course, own, len(steps[own])) for its, own in group if its is course]
                 if any(rounds):
                     news = next(filter(None, rounds))
                     self.checkpoint(course)
 
-    def _add_negatives(self, phase: Phase, learners: list[Learner], step: Ints) -> None:
-        mining, scorer = self.settings.mining, self._scorer_of(learners)
-        thresholds = torch.full((len(learners),), mining.threshold, device=self.images.ops.device)
-        random_count = max(mining.cache_examples // (phase.stage.images or len(self.images)), 1)
-
-        def search(batch: Ints, pyramids: ImagePyramids) -> list[tuple[Examples, Tensor]]:
-            if phase.stage.negatives == "random":
-                windows = random_windows(scorer, pyramids, batch, random_count, self.settings.seed)
-            else:
-                windows = scorer.above(scorer.everywhere(pyramids), thresholds)
-            return negatives(learners, scorer, batch, pyramids, windows, mining)
-
-        step = step[
-            np.any([minable(learner.truth, step, learner.layout.design.max_overlap) for learner in learners], 0)
-        ]
-        for found in self.images.scan(step, scorer, search, keep=bool(phase.stage.images and not mining.fresh_images)):
+    def _add_negatives(self, phase: Phase, pupils: list[tuple[Course[Any], Learner[Any]]], step: Ints) -> None:
+        learners = [learner for _, learner in pupils]
+        step = step[np.any([minable(course.truth, step, course.max_overlap) for course, _ in pupils], 0)]
+        for found in self.teacher.negatives(phase.stage, learners, step):
             for learner, (examples, vectors) in zip(learners, found):
                 learner.add(examples, vectors)
             if not any(learner.cache.room for learner in learners):
                 break
 
-    def _scorer_of(self, learners: list[Learner]) -> Scorer:
-        weights = [learner.weights for learner in learners]
-        if not self._scorer or list(map(id, self._scorer[0])) != list(map(id, weights)):
-            mixtures = [learner.mixture() for learner in learners]
-            self._scorer = weights, Scorer(mixtures, self.images.ops, self.settings.mining.levels_per_octave)
-        return self._scorer[1]
-
-    def _advance(self, phase: Phase, course: Course, learner: Learner, steps: int) -> str:
+    def _advance(self, phase: Phase, course: Course[Any], learner: Learner[Any], steps: int) -> str:
         """Count a step. If it ends a round, solve and say how that went."""
         position, stage = learner.position, phase.stage
         full = not learner.cache.room
@@ -148,7 +116,7 @@ class Trainer:
         position.finished = done or (not exhausted and objective < self.settings.mining.converged * position.objective)
         return self._solve(phase, course, learner, problem)
 
-    def _solve(self, phase: Phase, course: Course, learner: Learner, problem: Problem) -> str:
+    def _solve(self, phase: Phase, course: Course[Any], learner: Learner[Any], problem: Problem) -> str:
         cache, started = learner.cache, time.perf_counter()
         positives = int((cache.examples.box >= 0).sum())
         if not positives:  # a root that reaches no box keeps its weights; the other roots may do better
@@ -166,35 +134,6 @@ class Trainer:
             "%s, %s, %d positives, %d support vectors, %d steps in %.1f s%s", phase, news, positives, entry["support"],
             solution.steps, time.perf_counter() - started, "" if solution.converged else ", not converged",
         )  # fmt: skip
-        if not cache.shrink(solution.violations, reserved=len(learner.boxes)):
+        if not cache.shrink(solution.violations, reserved=len(learner.boxes) * learner.layout.views):
             course.report.note("The support vectors did not all fit in the example cache; more memory may help.")
         return news
-
-    def restore_vectors(self, phases: Sequence[Phase]) -> None:
-        """Compute again the vectors of the examples that the checkpoints listed."""
-        mining = self.settings.mining
-        by_levels: dict[tuple[int, int], list[tuple[Learner, Flags]]] = defaultdict(list)
-        for course, learner in [(each, learner) for each in self.courses for learner in each.learners]:
-            phase, cache, parts = phases[learner.position.phase], learner.cache, learner.layout.part_count > 0
-            positive = cache.examples.box >= 0
-            by_levels[mining.levels_per_octave, parts].append((learner, ~positive))
-            if phase.stage.positives == "latent":
-                by_levels[mining.positive_levels_per_octave, parts].append((learner, positive))
-                continue
-            row_of = dict(zip(cache.examples.box.tolist(), cache.rows.tolist()))
-            boxes = self.boxes(course, learner, phase.closing)
-            for examples, vectors in warped_positives(learner, boxes, self.images, self.settings.seed):
-                cache.write(np.array([row_of[box] for box in examples.box.tolist()]), vectors)
-        for (levels, _), wanted in by_levels.items():
-            self._restore(wanted, levels)
-
-    def _restore(self, wanted: list[tuple[Learner, Flags]], levels: int) -> None:
-        def write(batch: Ints, pyramids: ImagePyramids) -> None:
-            for learner, which in wanted:
-                cache = learner.cache
-                here = np.flatnonzero(which & np.isin(cache.examples.image, batch))
-                if len(here):
-                    cache.write(cache.rows[here], learner.vectors(batch, pyramids, take(cache.examples, here)))
-
-        images = np.unique(np.concatenate([learner.cache.examples.image[which] for learner, which in wanted]))
-        list(self.images.scan(images, Scorer([wanted[0][0].mixture()], self.images.ops, levels), write))

@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from dpm.data.dataset import Skeleton
 from dpm.data.images import ImageLike, to_pixels
 from dpm.detection.detections import Detections
 
@@ -20,15 +21,33 @@ def to_pil(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.byte().cpu().contiguous().numpy())
 
 
-def draw(image: ImageLike, found: Detections, classes: Sequence[str], parts: bool = True) -> Image.Image:
-    """The upright image with each detection's box, class and confidence, and its parts in thin lines."""
-    return draw_pixels(to_pixels(image), found, classes, parts)
+def draw(
+    image: ImageLike,
+    found: Detections,
+    classes: Sequence[str],
+    parts: bool = True,
+    skeletons: Mapping[str, Skeleton] | None = None,
+) -> Image.Image:
+    """The upright image with each detection's box, class and confidence, and its parts in thin lines.
+
+    A tree's detections show their joints instead, and with the detector's `skeletons` their limbs.
+    """
+    return draw_pixels(to_pixels(image), found, classes, parts, skeletons)
 
 
-def draw_pixels(pixels: Tensor, found: Detections, classes: Sequence[str], parts: bool = True) -> Image.Image:
+def draw_pixels(
+    pixels: Tensor,
+    found: Detections,
+    classes: Sequence[str],
+    parts: bool = True,
+    skeletons: Mapping[str, Skeleton] | None = None,
+) -> Image.Image:
     picture = to_pil(pixels)
     labels = found.labels.tolist()
-    if parts:
+    if found.keypoints is not None:
+        for label, points in zip(labels, found.keypoints.tolist()):
+            draw_pose(picture, points, skeletons[classes[label]].edges if skeletons else ())
+    elif parts:
         pen, width = ImageDraw.Draw(picture, "RGBA"), max(_line_width(picture) // 3, 1)
         for label, boxes in zip(labels, found.parts.tolist()):
             for box in (box for box in boxes if not math.isnan(box[0])):
@@ -36,6 +55,16 @@ def draw_pixels(pixels: Tensor, found: Detections, classes: Sequence[str], parts
     captions = [f"{classes[label]} {value:.2f}" for label, value in zip(labels, found.confidences.tolist())]
     draw_boxes(picture, reversed(list(zip(found.boxes.tolist(), captions, map(colour, labels)))))
     return picture
+
+
+def draw_pose(picture: Image.Image, points: Sequence[Sequence[float]], edges: Iterable[tuple[int, int]]) -> None:
+    """Joints that are NaN are left out."""
+    pen, width = ImageDraw.Draw(picture), _line_width(picture)
+    for number, (one, other) in enumerate(edges):
+        if not math.isnan(points[one][0] + points[other][0]):
+            pen.line([*points[one], *points[other]], colour(number + 1), width)
+    for x, y in (point for point in points if not math.isnan(point[0])):
+        pen.circle((x, y), 0.7 * width, "white", "black")
 
 
 def draw_boxes(picture: Image.Image, boxes: Iterable[tuple[Sequence[float], str, Colour]]) -> None:

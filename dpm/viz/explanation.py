@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from dpm.data.images import ImageLike, to_pixels
-from dpm.detection.detector import Detector
 from dpm.detection.model import Mixture
 from dpm.detection.scorer import Scorer
 from dpm.errors import require
 from dpm.features import pyramid
+from dpm.models.detector import Detector
 from dpm.viz import glyphs
 from dpm.viz.drawing import draw
 from dpm.viz.figures import LITERAL, new_figure
@@ -49,12 +49,13 @@ def explain(mixture: Mixture, pixels: Tensor, levels_per_octave: int) -> Explana
     scorer = Scorer([mixture], ops, levels_per_octave)
     pyramids = pyramid.build([pixels], scorer.scales, ops, torch.float32)
     search = scorer.everywhere(pyramids)
-    scores, components = scorer.scores(search).max(0)
+    every_score = scorer.scores(search)
+    scores, components = every_score.max(0)
     index = scores.argmax()[None]
     best, row = search.windows(index, components[index], scores[index]), int(search.region(index))
     region, component, features = take(search.regions, row), int(best.component), pyramids.features
     start = int(search.regions.starts()[row])
-    total = scorer.scores(search)[component, start : start + int(region.size.prod())].view(*region.size)
+    total = every_score[component, start : start + int(region.size.prod())].view(*region.size)
 
     responses = transformed = torch.zeros(0, *total.shape)
     if layer := scorer.bank.parts:
@@ -84,6 +85,7 @@ def explanation_figure(detector: Detector, image: ImageLike) -> "Figure":
     found = detector(as_input, threshold=detector.floors if detector.options.context else -3.0)[:1]
     require(len(found), "there is no detection to explain: the image is smaller than every template")
     mixture = detector.mixtures[int(found.labels[0])]
+    assert isinstance(mixture, Mixture)
     maps = explain(mixture, pixels, detector.options.levels_per_octave)
 
     count = len(maps.responses)
@@ -94,7 +96,7 @@ def explanation_figure(detector: Detector, image: ImageLike) -> "Figure":
         axes.set_axis_off()
 
     def show(axes: Any, title: str, picture: Any, **style: Any) -> None:
-        axes.imshow(picture, **style)
+        axes.imshow(picture.numpy() if isinstance(picture, Tensor) else picture, **style)
         axes.set_title(title, fontsize=10)
 
     def show_windows(axes: Any, title: str, values: Tensor) -> None:

@@ -26,7 +26,7 @@ def save_figure(figure: "Figure", path: Path) -> None:
         figure.savefig(temporary)
 
 
-def model_figure(mixture: Mixture) -> "Figure":
+def mixture_figure(mixture: Mixture) -> "Figure":
     """A row for each template: its root, its parts at their anchors, and what it costs to move them."""
     views = {"root": glyphs.root_picture}
     if mixture.part_count:

@@ -1,27 +1,28 @@
 """Running a detector over image files, and writing what it finds as data and as pictures."""
 
 import hashlib
-import json
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from dpm import team
 from dpm.data.export import write_voc, write_yolo
-from dpm.data.folders import find_images
+from dpm.data.folders import find_images, relative_names
 from dpm.detection.detections import Detections
-from dpm.detection.detector import Detector, Threshold
-from dpm.errors import log, require
+from dpm.errors import require
 from dpm.evaluation.saved import ImageResult, write_coco
 from dpm.files import StrPath, as_path, check_writable, claim_folder, replacing, write_text
+from dpm.journal import Journal
+from dpm.models.detector import Detector, Threshold
 from dpm.runtime import Progress, quietly
 from dpm.viz.drawing import draw_pixels
+from dpm_kernels.threads import thread_count
 
 _LONGEST_NAME = 255  # bytes, on most file systems
 
@@ -47,40 +48,55 @@ def detect_folder(
     """
     require(export in (None, "voc", "yolo"), f"export must be voc or yolo, not {export!r}")
     paths, folder = find_images(source), as_path(out)
-    base = as_path(source)
-    base = base if base.is_dir() else Path(os.path.commonpath([path.parent for path in paths]))
-    names = {path.relative_to(base).as_posix(): path for path in paths}
+    names = relative_names(paths, source)
     labels = folder / "labels"
     require(not (export and labels.exists()), f"{labels} exists, and may hold corrections; choose another out=")
     check_writable(folder)
     pictures = _picture_folder(folder / "images", paths) if draw else None
-    journal = _Journal(folder, repr((detector.fingerprint(), threshold, draw, base.resolve())), names)
-    remaining = [name for name in names if name not in journal.offsets]
-    if journal.offsets:
-        log.info("Resuming: %d images were already done", len(journal.offsets))
+    journal = Journal(
+        folder,
+        (detector.fingerprint(), threshold, draw, paths[0].resolve().parents[next(iter(names)).count("/")]),
+        names,
+    )
+    team.wait()  # every worker has now checked the folder
 
     def finish(name: str, pixels: Tensor, found: Detections) -> ImageResult:
         found = found.to("cpu")
         if pictures:
             with replacing(pictures / _picture_name(name, names)) as temporary:
-                draw_pixels(pixels, found, detector.classes).save(temporary, "JPEG", quality=90)
+                draw_pixels(pixels, found, detector.classes, skeletons=detector.skeletons).save(
+                    temporary, "JPEG", quality=90
+                )
         return ImageResult.of(name, len(pixels), pixels.shape[1], found)
 
-    pending: deque[Future[ImageResult]] = deque()
-    with ThreadPoolExecutor(threads := torch.get_num_threads()) as pool:
-        for item in detector.stream_files(remaining, names.__getitem__, threshold):
-            pending.append(pool.submit(finish, *item))
-            while pending and (pending[0].done() or len(pending) > 2 * threads):
-                journal.add(pending.popleft().result())
-                progress("Detecting", len(journal.offsets), len(names))
-        for future in pending:
-            journal.add(future.result())
-    write_coco(folder / "detections.json", journal.results(), detector.classes)
-    if export:
-        _export(labels, export, journal.results(), list(names), detector.classes)
-    summary = Summary(len(journal.offsets), sum(len(result.annotations) for result in journal.results()))
-    journal.path.unlink()
+    def results() -> Iterator[ImageResult]:
+        return (ImageResult(*result) for _, result in journal.results())
+
+    finished = _in_order(finish, detector.stream_files(journal.remaining, names.__getitem__, threshold))
+    for done, result in enumerate(finished, 1):
+        journal.add(result.file_name, result)
+        progress("Detecting", done, len(journal.remaining))
+    journal.join()
+    if team.leads():
+        summary = Summary(*write_coco(folder / "detections.json", results(), detector.classes, detector.skeletons))
+        if export:
+            _export(labels, export, results(), list(names), detector.classes)
+    else:
+        counts = [len(result.annotations) for result in results()]
+        summary = Summary(len(counts), sum(counts))
+    journal.discard()
     return summary
+
+
+def _in_order(work: Callable[..., ImageResult], tasks: Iterable[tuple[Any, ...]]) -> Iterator[ImageResult]:
+    """On other threads, with only a few tasks in hand."""
+    pending: deque[Future[ImageResult]] = deque()
+    with ThreadPoolExecutor(threads := thread_count()) as pool:
+        for task in tasks:
+            pending.append(pool.submit(work, *task))
+            while pending and (pending[0].done() or len(pending) > 2 * threads):
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def _export(
@@ -122,37 +138,3 @@ def _picture_name(name: str, names: dict[str, Path]) -> Path:
     if len(os.fsencode(path.name)) > _LONGEST_NAME:
         return path.with_name(f"{path.name[:50]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.jpg")
     return path
-
-
-class _Journal:
-    """A line for each finished image. It counts only for the same model and settings, and an unchanged file."""
-
-    def __init__(self, folder: Path, settings: str, names: dict[str, Path]) -> None:
-        self.path = folder / f".unfinished-{hashlib.sha256(settings.encode()).hexdigest()[:16]}.jsonl"
-        self.names = names
-        self.offsets: dict[str, int] = {}
-        self.path.touch()
-        with self.path.open("r+b") as file:
-            end = 0
-            for line in file:
-                if line.endswith(b"\n"):
-                    stamp, name, *_ = json.loads(line)
-                    if name in names and stamp == self._stamp(name):
-                        self.offsets[name] = end
-                    end += len(line)
-            file.truncate(end)  # a line that a kill cut short
-
-    def _stamp(self, name: str) -> list[int]:
-        status = self.names[name].stat()
-        return [status.st_size, status.st_mtime_ns]
-
-    def add(self, result: ImageResult) -> None:
-        with self.path.open("ab") as file:
-            self.offsets[result.file_name] = file.tell()
-            file.write(json.dumps([self._stamp(result.file_name), *result]).encode() + b"\n")
-
-    def results(self) -> Iterator[ImageResult]:
-        with self.path.open("rb") as file:
-            for name in filter(self.offsets.__contains__, self.names):
-                file.seek(self.offsets[name])
-                yield ImageResult(*json.loads(file.readline())[1:])

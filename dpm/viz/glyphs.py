@@ -44,11 +44,11 @@ def glyphs(strength: Floats, side: int = GLYPH) -> Floats:
 
 
 def root_picture(template: Template) -> Floats:
-    return _brightened(glyphs(strengths(template.root), 2 * GLYPH))
+    return brightened(glyphs(strengths(template.root), 2 * GLYPH))
 
 
 def parts_picture(template: Template) -> Floats:
-    return _at_anchors(template, list(_brightened(np.stack([glyphs(each) for each in strengths(template.parts)]))))
+    return _at_anchors(template, list(brightened(np.stack([glyphs(each) for each in strengths(template.parts)]))))
 
 
 def springs_picture(template: Template) -> Floats:
@@ -59,7 +59,7 @@ def springs_picture(template: Template) -> Floats:
     return _at_anchors(template, list(cost / max(cost.max(), 1e-9)))
 
 
-def _brightened(picture: Floats) -> Floats:
+def brightened(picture: Floats) -> Floats:
     return (picture / max(float(np.percentile(picture, 99.7)), 1e-9)).clip(0, 1)
 
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 from dpm.data.dataset import Dataset, Sample
 from dpm.data.formats import read_dataset
-from dpm.data.images import read_ahead, read_image
-from dpm.errors import InputError, report_problems, require
+from dpm.data.images import read_image, readable
+from dpm.errors import report_problems, require
 from dpm.files import StrPath, claim_folder, replacing, write_json
 from dpm.runtime import Progress, quietly
-from dpm.viz.drawing import colour, draw_boxes, to_pil
+from dpm.viz.drawing import colour, draw_boxes, draw_pose, to_pil
 
 _SHOWN, _COLUMNS, _SIDE = 12, 4, 400
 _IGNORED_COLOUR = (200, 200, 200)
@@ -25,24 +25,21 @@ def inspect(
 ) -> dict[str, Any]:
     """Decode every image and summarise the labels. With `out`, write `summary.json` and `samples.jpg` there.
 
-    `reading` takes `split`, `format` and `orientation`, as `read_dataset` does.
+    `reading` takes `split`, `format`, `orientation` and `task`, as `read_dataset` does.
     """
     dataset = data if isinstance(data, Dataset) else read_dataset(data, **reading)
     if out is not None:
         sheet = Path(out) / "samples.jpg"
         require(claim_folder(Path(out)) or not sheet.exists(), f"{sheet} may not be dpm's own; choose another out=")
-    readable, problems = [], list(dataset.problems)
-    for done, (sample, pixels) in enumerate(read_ahead(dataset.samples, lambda sample: read_image(sample.path)), 1):
-        progress("Checking images", done, len(dataset))
-        if isinstance(pixels, InputError):
-            problems.append(str(pixels))
-        else:
-            readable.append(sample)
-    dataset = replace(dataset, samples=readable, problems=problems)
+    good, problems = [], list(dataset.problems)
+    for sample, _ in readable(dataset.samples, lambda sample: read_image(sample.path), problems.append):
+        good.append(sample)
+        progress("Checking images", len(good), len(dataset))
+    dataset = replace(dataset, samples=good, problems=problems)
     report_problems(dataset.problems, dataset.notices)
     summary = {
         "format": dataset.format, "split": dataset.split, "images": len(dataset),
-        "images_without_objects": sum(not sample.labels for sample in readable),
+        "images_without_objects": sum(not sample.labels for sample in good),
         "classes": _classes(dataset), "problems": problems, "notices": list(dataset.notices),
     }  # fmt: skip
     if out is not None:
@@ -72,17 +69,25 @@ def _contact_sheet(dataset: Dataset) -> Image.Image:
     shown = labelled[:: max(len(labelled) // _SHOWN, 1)][:_SHOWN]
     sheet = Image.new("RGB", (_COLUMNS * _SIDE, max(-(-len(shown) // _COLUMNS), 1) * _SIDE), "white")
     for index, sample in enumerate(shown):
-        sheet.paste(_thumbnail(sample, list(dataset.classes)), (index % _COLUMNS * _SIDE, index // _COLUMNS * _SIDE))
+        sheet.paste(_thumbnail(sample, dataset), (index % _COLUMNS * _SIDE, index // _COLUMNS * _SIDE))
     return sheet
 
 
-def _thumbnail(sample: Sample, classes: list[str]) -> Image.Image:
+def _thumbnail(sample: Sample, dataset: Dataset) -> Image.Image:
     picture = to_pil(read_image(sample.path))
     scale = (_SIDE - 4) / max(picture.size)
     picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
     colours = [
-        _IGNORED_COLOUR if skip else colour(classes.index(label)) for label, skip in zip(sample.labels, sample.ignored)
+        _IGNORED_COLOUR if skip else colour(dataset.classes.index(label))
+        for label, skip in zip(sample.labels, sample.ignored)
     ]
+    for label, points in zip(sample.labels, sample.keypoints):
+        if points is not None:
+            draw_pose(
+                picture,
+                np.where(points[:, 2:] > 0, points[:, :2] * scale, np.nan).tolist(),
+                dataset.skeletons[label].edges,
+            )
     draw_boxes(picture, [((0, picture.height, 0, picture.height), sample.path.name, (255, 255, 255))])
     draw_boxes(picture, zip((sample.boxes * scale).tolist(), sample.labels, colours))
     return picture

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
@@ -11,16 +11,21 @@ from typing import TYPE_CHECKING, Any
 from PIL import ImageDraw
 
 from dpm.data.images import read_image
-from dpm.detection.model import Mixture
 from dpm.errors import InputError, log
+from dpm.evaluation.accuracy import Accuracy
 from dpm.files import write_text
+from dpm.models.files import ClassModel
+from dpm.pose.model import Tree
+from dpm.recognition.classifier import Classifier
 from dpm.viz.drawing import to_pil
-from dpm.viz.figures import model_figure, precision_figure, training_figure
+from dpm.viz.figures import mixture_figure, precision_figure, training_figure
+from dpm.viz.recognition import confusion_figure, vocabulary_figure
+from dpm.viz.trees import tree_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_THUMBNAIL = 200
+_THUMBNAIL, _MISTAKES_SHOWN = 200, 24
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1320px; margin: 2em auto; padding: 0 1em; color: #222 }
 h2 { border-top: 1px solid #ccc; padding-top: 1em } img { max-width: 100% }
@@ -54,12 +59,27 @@ class ClassReport:
             log.info("%s: %s", self.name, text)
 
 
-def write_report(path: Path, mixtures: Sequence[Mixture], reports: Sequence[ClassReport]) -> None:
-    page = [
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title><style>{_STYLE}</style>',
-        "<h1>Training report</h1>",
-        "<table><tr><th>Class<th>Boxes<th>Held-out AP (area)<th>Default threshold<th>Model",
-    ]
+def _write_page(path: Path, body: Iterable[str]) -> None:
+    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title><style>{_STYLE}</style>'
+    write_text(path, "\n".join([head, "<h1>Training report</h1>", *body]))
+
+
+def write_classifier_report(path: Path, classifier: Classifier, held_out: Accuracy | None) -> None:
+    page = [_figure(vocabulary_figure(classifier), "The vocabulary")]
+    if held_out:
+        rows = ("<tr>" + "".join(f"<td>{escape(str(cell))}" for cell in row) for row in held_out.table())
+        shown = held_out.mistakes()[:_MISTAKES_SHOWN]
+        wrong = (_thumbnail(each["file"], f"{each['label']}, taken for {each['predicted']}") for each in shown)
+        page += [
+            "<h2>A fifth of the images, held out</h2><p>The saved model has learned from these too.</p>",
+            f'<div class="row"><table>{"".join(rows)}</table>{_figure(confusion_figure(held_out), "Confusion")}</div>',
+            f'<h3>Mistakes</h3><div class="row">{"".join(wrong)}</div>' * bool(shown),
+        ]
+    _write_page(path, page)
+
+
+def write_report(path: Path, mixtures: Sequence[ClassModel], reports: Sequence[ClassReport]) -> None:
+    page = ["<table><tr><th>Class<th>Boxes<th>Held-out AP (area)<th>Default threshold<th>Model"]
     for index, (mixture, report) in enumerate(zip(mixtures, reports)):
         ap = "none held out" if report.ap is None else f"{report.ap:.3f}"
         cells = [
@@ -73,15 +93,15 @@ def write_report(path: Path, mixtures: Sequence[Mixture], reports: Sequence[Clas
     page.append("</table>")
     for index, (mixture, report) in enumerate(zip(mixtures, reports)):
         page += [f'<h2 id="class{index}">{escape(report.name)}</h2>', *_section(mixture, report)]
-    write_text(path, "\n".join(page))
+    _write_page(path, page)
 
 
-def _section(mixture: Mixture, report: ClassReport) -> Iterator[str]:
+def _section(mixture: ClassModel, report: ClassReport) -> Iterator[str]:
     yield from (f"<p>{escape(note)}</p>" for note in report.notes)
     if report.unreached:
         names = "<br>".join(map(escape, report.unreached))
         yield f"<details><summary>Boxes that no template fits</summary>{names}</details>"
-    yield _figure(model_figure(mixture), "Learned filters")
+    yield _figure(tree_figure(mixture) if isinstance(mixture, Tree) else mixture_figure(mixture), "Learned filters")
     yield f'<div class="row">{_figure(training_figure(report.rounds), "Training curves")}'
     if report.ap is not None:
         figure = precision_figure(
@@ -104,11 +124,15 @@ def _figure(figure: "Figure", description: str) -> str:
 
 
 def _mistake(path: str, box: list[float], score: float | None) -> str:
+    return _thumbnail(path, "", box, "#00c853") if score is None else _thumbnail(path, f"score {score:.2f}", box)
+
+
+def _thumbnail(path: str, remark: str, box: list[float] | None = None, colour: str = "#ff1744") -> str:
     try:
         image = to_pil(read_image(path))
     except InputError:
         return ""  # an image that has gone since is no reason to lose the model
-    x1, y1, x2, y2 = box
+    x1, y1, x2, y2 = box or (0, 0, *image.size)
     around = 0.3 * max(x2 - x1, y2 - y1)
     left, top, right, bottom = (
         max(x1 - around, 0),
@@ -121,10 +145,10 @@ def _mistake(path: str, box: list[float], score: float | None) -> str:
         (int((right - left) * scale) + 1, int((bottom - top) * scale) + 1), box=(left, top, right, bottom)
     )
     corners = [(x1 - left) * scale, (y1 - top) * scale, (x2 - left) * scale, (y2 - top) * scale]
-    ImageDraw.Draw(image).rectangle(corners, outline="#00c853" if score is None else "#ff1744", width=2)
+    ImageDraw.Draw(image).rectangle(corners, outline=colour, width=2 if box else 0)
     buffer = io.BytesIO()
     image.save(buffer, "jpeg", quality=85)
-    caption = Path(path).name + ("" if score is None else f", score {score:.2f}")
+    caption = Path(path).name + f", {remark}" * bool(remark)
     return f"<figure>{_embedded(buffer, 'jpeg', caption)}<figcaption>{escape(caption)}</figcaption></figure>"
 
 

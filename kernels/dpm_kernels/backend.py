@@ -2,17 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from dpm_kernels.definitions import boxes, hog, linear, scoring
+from dpm_kernels.definitions import boxes, filters, histograms, hog, linear, scoring, sift, springs, words
 from dpm_kernels.samples import Samples, compare
 from dpm_kernels.threads import serial_torch, thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 BACKENDS = ("auto", "torch", "numba", "triton")
 PRECISIONS = {"float32": torch.float32, "half": torch.float16}
@@ -31,6 +34,14 @@ class Ops:
     suppress = staticmethod(boxes.suppress)
     dot_rows = staticmethod(linear.dot_rows)
     sum_rows = staticmethod(linear.sum_rows)
+    transform_maps = staticmethod(springs.transform_maps)
+    convolve = staticmethod(filters.convolve)
+    sample_patches = staticmethod(filters.sample_patches)
+    dense_sift = staticmethod(sift.dense_sift)
+    nearest = staticmethod(words.nearest)
+    count_pairs = staticmethod(histograms.count_pairs)
+    count_keys = staticmethod(histograms.count_keys)
+    intersect = staticmethod(histograms.intersect)
 
     def __init__(self, device: torch.device, backend: str) -> None:
         self.device, self.backend = device, backend
@@ -55,9 +66,22 @@ class Ops:
         """Larger batches are no faster. On a GPU this also keeps tensors within cuDNN's 32-bit indices."""
         return 4 << 30 if self.on_gpu else thread_count() * (48 << 20)
 
+    def bytes_to_count_pairs(self, words: int) -> int:
+        """For each pixel."""
+        return {"numba": 64 * thread_count(), "triton": 6 * words + 32}.get(self.backend, 40 * words + 100)
+
     def sharing_cores(self) -> AbstractContextManager[None]:
         """For long work that mixes these ops with plain torch."""
         return serial_torch() if self.backend == "numba" else nullcontext()
+
+    def in_parallel(self, work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
+        """`work` gives a result for each item. A GPU wants them all at once; each CPU core, one that fits its cache."""
+        if self.on_gpu:
+            return work(items)
+        from dpm_kernels.cpu import workers
+
+        with serial_torch():
+            return workers.run(lambda item: work([item])[0], items)
 
     def dtype(self, precision: str) -> torch.dtype:
         """How features are stored. Sums are always float32."""
@@ -96,6 +120,11 @@ def select(device: str | torch.device = "auto", backend: str = "auto") -> Ops:
 
 
 _ops = cache(Ops)
+
+
+def own_gpu(worker: int) -> AbstractContextManager[Any]:
+    """Within this, "auto" and "cuda" mean the GPU of this one of a machine's workers."""
+    return torch.cuda.device(worker % torch.cuda.device_count()) if torch.cuda.is_available() else nullcontext()
 
 
 def load_twins(backend: str) -> dict[str, Callable[..., Any]]:

@@ -99,6 +99,48 @@ class Samples:
         count = 67 * self.scale**2
         return *self._examples(count), self._uniform(-0.1, 0.1, count).clamp(min=0), 3
 
+    def transform_maps(self) -> tuple[Any, ...]:
+        sizes = np.vstack([self.random.integers(1, 15 * self.scale**2, (2, 2)), [1, 3]])
+        # Dyadic numbers keep the arithmetic exact, so that ties are real and must break alike.
+        maps = self._integers(-64, 64, 3, int(sizes.prod(1).sum())) / 8
+        springs = torch.stack([self._integers(1, 40, 3, 2), self._integers(-40, 40, 3, 2)], -1) / 32
+        return maps.masked_fill(maps > 6, -torch.inf), sizes, springs
+
+    def convolve(self) -> tuple[Any, ...]:
+        planes = self._uniform(0, 1, 3, *self.random.integers(1, 50 * self.scale, 2))
+        return planes, self._uniform(-0.3, 0.3, 3, 4 * self.scale + 1), self._uniform(-0.3, 0.3, 3, 7)
+
+    def sample_patches(self) -> tuple[Any, ...]:
+        extents = torch.tensor([[0, 9, 14], [126, 1, 5]], device=self.device)[self._integers(0, 2, 11)]
+        frames = torch.cat([self._uniform(-4, 4, 11, 2, 2), self._uniform(-2, 12, 11, 2, 1)], 2)
+        return self._uniform(0, 1, 131), extents, frames, 5 + 6 * self.scale
+
+    def dense_sift(self) -> tuple[Any, ...]:
+        bin_size, stride = self.random.integers(2, 4 + 2 * self.scale, 2).tolist()
+        size = 5 * bin_size + 1 + self.random.integers(0, 20 * self.scale, 2)
+        images = self._uniform(0, 1, 2, *size)
+        images[1, : 5 * bin_size + 1] = 0.5
+        return images, bin_size, stride, bin_size > 3
+
+    def nearest(self) -> tuple[Any, ...]:
+        count, (words, length) = 37 * self.scale, self.random.integers(1, 24 * self.scale, 2).tolist()
+        groups = int(self.random.choice([1, 3]))
+        points, centres = self._integers(0, 5, count, length), self._integers(0, 5, groups, words, length)
+        return points.float(), centres.float(), self._integers(0, groups, count)
+
+    def count_pairs(self) -> tuple[Any, ...]:
+        size, words = self.random.integers(1, 14 * self.scale, 2), 7 * self.scale
+        boxes = np.column_stack([[0, 1, 1, 1, 2], self.random.integers(0, 9 * self.scale, (5, 2)), [1, 1, -1, 1, 1]])
+        return *(self._integers(-1, words, 2, *size).short() for _ in range(2)), words, boxes
+
+    def count_keys(self) -> tuple[Any, ...]:
+        return (self._integers(-9, 40, 50 * self.scale),)
+
+    def intersect(self) -> tuple[Any, ...]:
+        starts = torch.tensor([0, 0, 3, 50 * self.scale], device=self.device)
+        entries = self._integers(0, 30, 50 * self.scale).int(), self._uniform(0, 1, 50 * self.scale)
+        return starts, *entries, self._integers(-1, 9, 30).int(), self._uniform(0, 1, 9, 45 * self.scale)
+
 
 def compare(twin: Callable[..., Any], definition: Callable[..., Any], samples: Samples) -> None:
     """Raise AssertionError unless both give the same result on one sample."""

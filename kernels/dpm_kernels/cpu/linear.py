@@ -9,8 +9,12 @@ from dpm_kernels.cpu.simd import LANES, Memory, Value, kernel, traced
 from dpm_kernels.cpu.workers import Array, array, scratch, spans
 from dpm_kernels.pyramid import CHANNELS
 
-_ROWS_A_TASK = 512
+_VALUES_A_TASK = 6 << 20
 _AHEAD = 1024  # elements to prefetch; rows are scattered, so the hardware alone starts late
+
+
+def _rows_a_task(examples: Tensor) -> int:
+    return max(_VALUES_A_TASK // examples.shape[1], 64)
 
 
 def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) -> Tensor:
@@ -20,7 +24,7 @@ def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) 
     def multiply(some: slice) -> None:
         _dot_rows(matrix, vectors, row[some], own[some], result[some], scratch("sums", CHANNELS))
 
-    workers.run(multiply, spans(len(rows), _ROWS_A_TASK))
+    workers.run(multiply, spans(len(rows), _rows_a_task(examples)))
     return torch.from_numpy(result)
 
 
@@ -45,7 +49,7 @@ def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, 
         return total
 
     # Fixed spans, added in order, give one result on any number of threads.
-    totals = workers.run(add, spans(len(used), _ROWS_A_TASK) or [slice(0)])
+    totals = workers.run(add, spans(len(used), _rows_a_task(examples)) or [slice(0)])
     return torch.from_numpy(sum(totals[1:], totals[0]))
 
 

@@ -43,7 +43,7 @@ class Value:
         return other.register if other.register.type == kind else other.splat(kind.count).register
 
     def _arithmetic(self, name: str, other: "Operand") -> "Value":
-        if isinstance(self.register.type, ir.IntType):
+        if isinstance(getattr(self.register.type, "element", self.register.type), ir.IntType):
             return Value(self.builder, getattr(self.builder, name)(self.register, self._like(other)))
         return Value(self.builder, getattr(self.builder, "f" + name)(self.register, self._like(other), flags=_FUSED))
 
@@ -55,6 +55,9 @@ class Value:
 
     def __mul__(self, other: "Operand") -> "Value":
         return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self._arithmetic("div", other)
 
     def __mod__(self, other: int) -> "Value":
         return self._arithmetic("urem", other)
@@ -73,7 +76,7 @@ class Value:
         return self._call("sqrt")
 
     def rsqrt(self) -> "Value":
-        return Value(self.builder, self.builder.fdiv(self._like(1.0), self.sqrt().register))
+        return self.full(1.0) / self.sqrt()
 
     def _call(self, name: str) -> "Value":
         kind = self.register.type
@@ -91,6 +94,9 @@ class Value:
     def full(self, constant: float) -> "Value":
         return Value(self.builder, self._like(constant))
 
+    def lanes(self, constants: Sequence[float]) -> "Value":
+        return Value(self.builder, ir.Constant(self.register.type, list(map(float, constants))))
+
     def splat(self, lanes: int = LANES) -> "Value":
         single = self.builder.insert_element(ir.VectorType(self.register.type, 1)(None), self.register, _INT(0))
         return Value(self.builder, single).shuffle([0] * lanes)
@@ -100,12 +106,20 @@ class Value:
         mask = ir.VectorType(_INT, len(order))(list(order))
         return Value(self.builder, self.builder.shuffle_vector(self.register, (other or self).register, mask))
 
-    def total(self) -> "Value":
-        """The sum of the lanes, in every lane."""
-        result = self
-        for bit in range(LANES.bit_length() - 1):
-            result = result + result.shuffle([lane ^ (1 << bit) for lane in range(LANES)])
+    def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """All the lanes combined, in every lane."""
+        result, lanes = self, self.register.type.count
+        for bit in range(lanes.bit_length() - 1):
+            result = combine(result, result.shuffle([lane ^ (1 << bit) for lane in range(lanes)]))
         return result
+
+    def total(self) -> "Value":
+        return self.across(Value.__add__)
+
+    def widened(self) -> "Value":
+        """A vector of integers in 64 bits."""
+        kind = ir.VectorType(ir.IntType(64), self.register.type.count)
+        return Value(self.builder, self.builder.sext(self.register, kind))
 
     def then(self) -> AbstractContextManager[None]:
         """`with condition.then():` emits a branch."""
@@ -130,16 +144,20 @@ class Memory:
     def __getitem__(self, index: Index) -> Value:
         """One number."""
         loaded = self.builder.load(self._address(index, self.element))
-        return Value(self.builder, self.builder.sext(loaded, ir.IntType(64)) if self.element == _INT else loaded)
+        integer = isinstance(self.element, ir.IntType)
+        return Value(self.builder, self.builder.sext(loaded, ir.IntType(64)) if integer else loaded)
 
     def load(self, index: Index = 0, lanes: int = LANES) -> Value:
         loaded = self.builder.load(self._address(index, ir.VectorType(self.element, lanes)), align=1)
+        if isinstance(self.element, ir.IntType):
+            return Value(self.builder, loaded)
         return Value(self.builder, self.builder.fpext(loaded, ir.VectorType(_FLOAT, lanes)))
 
     def store(self, index: Index, value: Value) -> None:
         kind = ir.VectorType(self.element, value.register.type.count)
         convert = self.builder.fptosi if self.element == _INT else self.builder.fptrunc
-        self.builder.store(convert(value.register, kind), self._address(index, kind), align=1)
+        converted = value.register if value.register.type == kind else convert(value.register, kind)
+        self.builder.store(converted, self._address(index, kind), align=1)
 
     def add(self, index: Index, value: Value, first: Value, stop: Value) -> None:
         """Add lanes `first` up to `stop` of a vector in place, touching no memory under the others."""
@@ -160,6 +178,21 @@ class Memory:
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def zeros(like: Value, count: int, lanes: int = LANES) -> list[Value]:
+    return [Value(like.builder, ir.VectorType(_FLOAT, lanes)(None))] * count
+
+
+def fold(count: Value, start: Sequence[Value], step: Callable[[Value, list[Value]], Sequence[Value]]) -> list[Value]:
+    """A loop whose length is known only at run time: `state = step(index, state)`, with the state in registers."""
+    builder = count.builder
+    slots = [cgutils.alloca_once_value(builder, value.register) for value in start]
+    with cgutils.for_range(builder, count.register) as loop:
+        state = step(Value(builder, loop.index), [Value(builder, builder.load(slot)) for slot in slots])
+        for slot, value in zip(slots, state):
+            builder.store(value.register, slot)
+    return [Value(builder, builder.load(slot)) for slot in slots]
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:

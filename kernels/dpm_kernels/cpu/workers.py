@@ -17,25 +17,33 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dpm_kernels.memory import allocate
-from dpm_kernels.threads import thread_count
+from dpm_kernels.threads import thread_count, use_one_torch_thread
 
 Array = NDArray[Any]
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_local = threading.local()
+_buffers, _state = threading.local(), threading.local()
 _LARGEST_KEPT = 32 << 20  # bytes; a rare huge buffer should not outlive its image
 
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits a pool but not its threads."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="dpm")
+    return ThreadPoolExecutor(threads, "dpm", _enlist, (threads + 1,))
+
+
+def _enlist(default: int) -> None:
+    use_one_torch_thread(default)
+    _state.busy = True
 
 
 def run(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
-    """Do all tasks, on as many threads as torch is set to use, the caller's among them."""
+    """Do all tasks, on as many threads as torch is set to use, the caller's among them. Nested calls use one."""
     queue = list(enumerate(tasks))[::-1]
+    others = 0 if getattr(_state, "busy", False) else thread_count() - 1
+    if min(others, len(queue) - 1) < 1:
+        return [work(task) for _, task in reversed(queue)]
     results: list[Any] = [None] * len(queue)
 
     def drain() -> None:
@@ -46,11 +54,12 @@ def run(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
                 return
             results[index] = work(task)
 
-    others = thread_count() - 1
     helpers = [_pool(others, os.getpid()).submit(drain) for _ in range(min(others, len(queue) - 1))]
+    _state.busy = True
     try:
         drain()
     finally:
+        _state.busy = False
         queue.clear()
         for helper in helpers:
             helper.result()
@@ -63,7 +72,7 @@ def spans(length: int, step: int) -> list[slice]:
 
 def scratch(name: str, *shape: int) -> Array:
     """This thread's float32 buffer of that name, aligned to a cache line. It holds whatever was left in it."""
-    size, buffers = math.prod(shape), vars(_local)
+    size, buffers = math.prod(shape), vars(_buffers)
     buffer = buffers.get(name)
     if buffer is None or len(buffer) < size:
         buffer = allocate((size,), torch.float32, torch.device("cpu")).numpy()

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dpm_kernels.bank import BLOCK, Layer
+from dpm_kernels.definitions.filters import exact_conv2d
 from dpm_kernels.pyramid import Pyramid
 from dpm_kernels.tables import Ints, ceil_div, upload
 
@@ -56,12 +57,7 @@ def correlate(pyramid: Pyramid, layer: Layer, levels: Ints) -> Responses:
     distinct, inverse = np.unique(levels, return_inverse=True)
     origins, shape = pack(pyramid.levels.size[distinct])
     atlas = _paste(pyramid, distinct, origins, shape)
-    # Unlike conv2d this takes the TF32 switch as an argument: float32 stays exact, and no global is touched.
-    canvas = torch.ops.aten._convolution(
-        atlas[None].permute(0, 3, 1, 2), _convolution_weights(layer, atlas.dtype), None,
-        stride=[1, 1], padding=[0, 0], dilation=[1, 1], transposed=False, output_padding=[0, 0], groups=1,
-        benchmark=False, deterministic=False, cudnn_enabled=True, allow_tf32=False,
-    )  # fmt: skip
+    canvas = exact_conv2d(atlas[None].permute(0, 3, 1, 2), _convolution_weights(layer, atlas.dtype))
     return Responses(canvas[0].permute(1, 2, 0).contiguous(), origins[inverse])
 
 

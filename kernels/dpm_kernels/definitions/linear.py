@@ -17,8 +17,7 @@ def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) 
 
 def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, templates: int) -> Tensor:
     """(templates, D) sum of factors[i] * examples[rows[i]] over the examples of each template."""
-    spread = (template == torch.arange(templates, device=rows.device)[:, None]) * factors
-    total = factors.new_zeros(templates, examples.shape[1])
-    for some, theirs in zip(rows.split(_CHUNK), spread.split(_CHUNK, dim=1)):
-        total.addmm_(theirs, examples[some].float())
+    total, every = factors.new_zeros(templates, examples.shape[1]), torch.arange(templates, device=rows.device)[:, None]
+    for some, theirs, scales in zip(rows.split(_CHUNK), template.split(_CHUNK), factors.split(_CHUNK)):
+        total.addmm_((theirs == every) * scales, examples[some].float())
     return total

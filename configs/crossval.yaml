@@ -1,0 +1,3 @@
+defaults:
+  - settings
+  - experiment: null

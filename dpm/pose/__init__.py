@@ -1,0 +1,1 @@
+"""Pictorial structures: trees of parts on springs, matched exactly."""

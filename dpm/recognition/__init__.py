@@ -1,0 +1,1 @@
+"""Classifying images and regions: correlatons, and the pyramid match."""

@@ -73,15 +73,8 @@ def test_every_triton_kernel_compiles_for_sm80_and_sm90():
     script = Path(__file__).with_name("compile_triton.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    kernels = [
-        "_resize",
-        "_gradients",
-        "_histograms",
-        "_normalise",
-        "_transform",
-        "_sum_filters",
-        "_suppress",
-        "_dot_rows",
-        "_sum_rows",
-    ]
+    kernels = (
+        "_resize _gradients _histograms _normalise _transform _sum_filters _suppress _dot_rows _sum_rows _try_all "
+        "_nearest _count_pairs _intersect"
+    ).split()
     assert set(result.stdout.splitlines()) == {f"{kernel} sm_{arch}" for kernel in kernels for arch in (80, 90)}

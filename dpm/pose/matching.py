@@ -65,7 +65,7 @@ class Matching:
         """`maps` is each type's (P, T, locations) score, and is overwritten by the messages."""
         springs, constant = _unanchored(structure.springs, structure.anchors)
         self._maps, self._structure, self._bias = maps, structure, structure.bias - constant[..., None]
-        self._levels = upload(np.vstack([offsets(sizes.prod(1))[:-1], sizes.T]), maps.device)
+        self._levels = upload(np.stack([offsets(sizes.prod(1))[:-1], *sizes.T]), maps.device)
         self._sources = {}
         root, *others = structure.order
         for part in reversed(others):

@@ -18,7 +18,7 @@ _COST_SHOWN = 0.05
 
 
 def resting_pose(tree: Tree, kind: int) -> tuple[Ints, Ints]:
-    """Each part's type and (y, x) cell, when the root has this type and each child the one that best suits its parent."""
+    """Each part's type and (y, x) cell, when the root has this type and each child the best for its parent."""
     structure, types = tree.structure, np.full(len(tree.filters), kind)
     # A bias is only comparable between types once their filters' usual responses are taken out of it.
     affinity = (structure.bias - structure.bias.mean(2, keepdim=True)).numpy()

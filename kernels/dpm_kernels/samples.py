@@ -124,7 +124,7 @@ class Samples:
 
     def nearest(self) -> tuple[Any, ...]:
         count, (words, length) = 37 * self.scale, self.random.integers(1, 24 * self.scale, 2).tolist()
-        groups = int(self.random.choice([1, 3]))
+        groups = 1 if self.dtype == torch.float16 else 3  # so that the check at first use sees both
         points, centres = self._integers(0, 5, count, length), self._integers(0, 5, groups, words, length)
         return points.float(), centres.float(), self._integers(0, groups, count)
 

@@ -1,5 +1,6 @@
 """Products with the example cache in Triton: half-precision examples against float32 weights, read once."""
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
@@ -20,12 +21,13 @@ def dot_rows(examples: Tensor, rows: Tensor, template: Tensor, weights: Tensor) 
 
 
 def sum_rows(examples: Tensor, rows: Tensor, template: Tensor, factors: Tensor, templates: int) -> Tensor:
+    ordered, order = template.masked_fill(factors == 0, templates).sort(stable=True)
+    starts = torch.searchsorted(ordered, torch.arange(templates + 1, device=rows.device))
     # Partial sums are added afterwards: atomics would make the result depend on the schedule.
-    partial = factors.new_empty(ceil_div(len(rows), _ROWS_A_PROGRAM), templates, examples.shape[1])
+    partial = factors.new_empty(ceil_div(len(rows), _ROWS_A_PROGRAM * templates), templates, examples.shape[1])
     launch(
-        _sum_rows, (ceil_div(examples.shape[1], _COLUMNS), templates, len(partial)), examples, rows.contiguous(),
-        template.contiguous(), factors.contiguous(), partial, len(rows), examples.shape[1],
-        SPAN=_ROWS_A_PROGRAM, ROWS=_ROWS, COLUMNS=_COLUMNS,
+        _sum_rows, (len(partial), templates, ceil_div(examples.shape[1], _COLUMNS)), examples, rows[order], starts,
+        factors[order], partial, examples.shape[1], ROWS=_ROWS, COLUMNS=_COLUMNS,
     )  # fmt: skip
     return partial.sum(0)
 
@@ -58,22 +60,22 @@ def _dot_rows(
 def _sum_rows(
     examples: tl.tensor,
     rows: tl.tensor,
-    template: tl.tensor,
+    starts: tl.tensor,
     factors: tl.tensor,
     partial: tl.tensor,
-    count: tl.tensor,
     length: tl.tensor,
-    SPAN: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    """A share of one template's rows, which lie together."""
+    share, template, column = tl.program_id(0), tl.program_id(1), tl.program_id(2) * COLUMNS + tl.arange(0, COLUMNS)
+    first, stop = tl.load(starts + template) + share * ROWS, tl.load(starts + template + 1)
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for first in range(0, SPAN, ROWS):
-        index = tl.program_id(2) * SPAN + first + tl.arange(0, ROWS)[:, None]
-        factor = tl.load(factors + index, index < count, 0.0)
-        used = (factor != 0) & (tl.load(template + index, index < count, -1) == tl.program_id(1))
-        example = examples + tl.load(rows + index, used, 0) * length + column[None, :]
-        sums += factor * tl.load(example, used & (column[None, :] < length), 0.0).to(tl.float32)
-    slot = (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)).to(tl.int64)
+    while first < stop:
+        index = first + tl.arange(0, ROWS)[:, None]
+        example = examples + tl.load(rows + index, index < stop, 0) * length + column[None, :]
+        values = tl.load(example, (index < stop) & (column[None, :] < length), 0.0).to(tl.float32)
+        sums += values * tl.load(factors + index, index < stop, 0.0)
+        first += tl.num_programs(0) * ROWS
+    slot = share.to(tl.int64) * tl.num_programs(1) + template
     tl.store(partial + slot * length + column, tl.sum(sums, 0), column < length)

@@ -15,7 +15,7 @@ _MAGNIFICATION = 6
 """A region's radius in units of its corner's scale."""
 _WINDOW, _REACH, _SIDE = 3.0, 7.5, 19  # of the second moments; the first two in units of the scale
 _SMOOTHING = 0.7
-_ROUNDS, _ROUND_ENOUGH, _LONGEST = 6, 0.1, 6.0
+_ROUNDS, _ROUND_ENOUGH, _LONGEST = 4, 0.1, 6.0
 
 
 def harris_affine(space: ScaleSpace, threshold: float) -> Tensor:

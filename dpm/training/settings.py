@@ -202,7 +202,7 @@ class TreeSettings(Training):
     """Side of a cell in pixels on the finest level: by default 8, 4 or 2, as the objects' sizes allow."""
     C: float = 0.002
     """Weight of the hinge losses against the regulariser."""
-    max_right: float = 0.3
+    max_right: float = 0.2
     """A pose is a negative if less than this share of its parts lie where those of a labelled one do."""
     relabelings: int = 1
     """Times to let the positives' parts choose their types and shift a little."""

@@ -70,14 +70,8 @@ def _tree(tree: VocabularyTree) -> "Figure":
     first, count, level = 1, branches, 1
     while first < tree.size:
         own = tree.weights[first : first + count].cpu().numpy()
-        weights.hist(
-            own,
-            40,
-            (0, float(tree.weights.max())),
-            weights=np.full(count, 1 / count),
-            alpha=0.6,
-            label=f"level {level}",
-        )
+        span = 0, float(tree.weights.max())
+        weights.hist(own, 40, range=span, weights=np.full(count, 1 / count), alpha=0.6, label=f"level {level}")
         first, count, level = first + count, count * branches, level + 1
     weights.set(title="Narrower bins weigh more", xlabel="weight", ylabel="share of the level's nodes")
     weights.legend()

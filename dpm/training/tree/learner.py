@@ -26,7 +26,7 @@ from dpm_kernels.tables import Ints, upload
 # The sizes of these features keep the solver's problem well conditioned.
 _OFFSET_FEATURE, _SPRING_FEATURE = 2.5, 0.125
 _SPRINGS = slice(CHANNELS - 4, CHANNELS)
-_WEAKEST_SPRING = 0.002
+_WEAKEST_SPRING, _SPRING_PENALTY = 0.03, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,9 @@ class TreeLayout:
         return examples.component + self.types * np.arange(self.part_count), np.full(len(examples.box), self.design.C)
 
     def penalties(self) -> Tensor:
-        return (torch.arange(self.block) > 0).float()
+        penalties = torch.ones(self.block)
+        penalties[0], penalties[_SPRINGS] = 0, _SPRING_PENALTY
+        return penalties
 
     def lower_bounds(self) -> Tensor:
         bounds = torch.full((self.block,), -torch.inf)
@@ -67,7 +69,7 @@ class TreeLayout:
         return bounds
 
     def first_weights(self) -> Tensor:
-        return (5 * self.lower_bounds().clamp(min=0)).repeat(self.part_count * self.types, 1)
+        return self.lower_bounds().clamp(min=0).repeat(self.part_count * self.types, 1)
 
     def tree(self, name: str, weights: Tensor) -> Tree:
         design, rows = self.design, weights.cpu().view(self.part_count, self.types, -1)

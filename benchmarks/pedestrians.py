@@ -1,6 +1,6 @@
 """Pedestrian detectors beside OpenCV's and dlib's, on Penn-Fudan in the VOC layout (see benchmarks.convert).
 
-    python -m benchmarks.pedestrians pennfudan-voc bundled     # accuracy on all images, and speed at 640x480
+    python -m benchmarks.pedestrians pennfudan-voc bundled     # accuracy on all images
     python -m benchmarks.pedestrians pennfudan-voc trained     # both trained on the train split
 
 Needs `opencv-python-headless<5` and `dlib-bin`. Each peer's settings are chosen on the test images, in its favour.
@@ -9,18 +9,20 @@ Needs `opencv-python-headless<5` and `dlib-bin`. Each peer's settings are chosen
 import argparse
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import cv2
-import dlib
 import numpy as np
 from PIL import Image
 
 import dpm
-from benchmarks.detection import machine, seconds
+from benchmarks.timing import machine, milliseconds
 from dpm.data.images import read_image
+from dpm.data.scenes import write_scenes
 from dpm.evaluation.precision import Guesses, match, truth_of
 
 Rows = Sequence[Sequence[float]]
@@ -39,6 +41,8 @@ def pixels(dataset: dpm.Dataset) -> list[Any]:
 
 
 def opencv_detector(threshold: float, octave_levels: int) -> Callable[[Any], Rows]:
+    import cv2
+
     descriptor = cv2.HOGDescriptor()
     descriptor.setSVMDetector(cv2.HOGDescriptor_getDefaultPeopleDetector())
 
@@ -51,6 +55,8 @@ def opencv_detector(threshold: float, octave_levels: int) -> Callable[[Any], Row
 
 def dlib_detector(dataset: dpm.Dataset, strength: float) -> Callable[[Any], Rows]:
     """dlib refuses to train if any box is out of its one template's reach, so those of odd shape are left out."""
+    import dlib
+
     options = dlib.simple_object_detector_training_options()
     options.C, options.add_left_right_image_flips, options.num_threads = strength, True, os.cpu_count()
     boxes = [
@@ -82,16 +88,23 @@ def bundled(data: str, weights: str) -> None:
     best = max(results, key=results.__getitem__)
     print(f"OpenCV: AP {results[best]:.3f}, with threshold {best[0]} and windows shrunk by {best[1]}")
 
-    frames = [np.array(Image.fromarray(image).resize((640, 480))) for image in images[:8]]
-    few = dpm.Dataset(dataset.samples[:8])
-    for name, peer, levels in (("OpenCV", opencv_detector(0, 10), 10), ("dlib", dlib_detector(few, 1), 4)):
-        ours = dpm.load(weights, device="cpu", levels_per_octave=levels)  # dlib's scales go by 6/5: 3.8 an octave
+
+def speeds(paths: Sequence[Path]) -> Iterator[dict[str, object]]:
+    """dlib's scales go by 6/5, which is 3.8 an octave. Its speed does not depend on what its template has learned."""
+    frames, peers = [np.array(Image.open(path).convert("RGB").resize((640, 480))) for path in paths], {}
+    if find_spec("cv2"):
+        peers["OpenCV", 10] = opencv_detector(0, 10)
+    if find_spec("dlib"):
+        with TemporaryDirectory() as folder:
+            peers["dlib", 4] = dlib_detector(dpm.read_dataset(write_scenes(folder, 8, 0)), 1)
+    for (name, levels), peer in peers.items():
+        ours = dpm.load("pedestrian", device="cpu", levels_per_octave=levels)
         theirs, own = (_milliseconds(detect, frames) for detect in (peer, ours))
-        print(f"640x480, {levels} levels an octave: {name} {theirs:.1f} ms, torchdpm {own:.1f} ms, {theirs / own:.1f}x")
+        yield {"levels an octave, 640x480": levels, "ms": own, "peer": name, "its ms": theirs, "ratio": theirs / own}
 
 
 def _milliseconds(detect: Callable[[Any], object], frames: Sequence[Any]) -> float:
-    return 1e3 * seconds(lambda: list(map(detect, frames))) / len(frames)
+    return milliseconds(lambda: list(map(detect, frames))) / len(frames)
 
 
 def trained(data: str) -> None:

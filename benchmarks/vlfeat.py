@@ -1,7 +1,7 @@
 """Calling VLFeat's shared library, as Debian's libvlfeat-dev installs it."""
 
 import ctypes
-from ctypes import c_double, c_float, c_int, c_size_t, c_void_p
+from ctypes import c_float, c_int, c_size_t, c_void_p
 from ctypes.util import find_library
 from functools import cache
 from typing import Any
@@ -33,13 +33,11 @@ def dense_sift(image: np.ndarray, side: int, stride: int) -> None:
     _library().vl_dsift_delete(own)
 
 
-def harris_affine(image: np.ndarray, threshold: float | None = None) -> np.ndarray:
+def harris_affine(image: np.ndarray) -> np.ndarray:
     """(N, 2, 3) frames of a float32 image from 0 to 1. Like this project, it does not double the image first."""
     library = _library()
     own = c_void_p(library.vl_covdet_new(_HARRIS_LAPLACE))
     library.vl_covdet_set_first_octave(own, c_size_t(0))
-    if threshold:
-        library.vl_covdet_set_peak_threshold(own, c_double(threshold))
     library.vl_covdet_put_image(own, c_void_p(image.ctypes.data), c_size_t(image.shape[1]), c_size_t(len(image)))
     library.vl_covdet_detect(own)
     library.vl_covdet_extract_affine_shape(own)

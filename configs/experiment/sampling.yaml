@@ -6,6 +6,8 @@ spatial_levels: 1
 mirror: false
 branches: 10
 depth: 3
+sharpness: 3
+count_power: 1
 variants:
   dense: {samplers: [dense], patch_sizes: [8], stride: 8}
   harris_affine: {samplers: [harris_affine]}

@@ -30,13 +30,9 @@ def _default(field: Field[Any]) -> str:
     value = field.default if field.default_factory is MISSING else field.default_factory()
     if isinstance(value, list):
         return f"[{','.join(map(str, value))}]"
-    return (
-        ""
-        if value is None or isinstance(value, dict)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if value is None or isinstance(value, dict):
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 @cache

@@ -52,10 +52,7 @@ def coco_keypoint_precision(
         _entry(int(image), 0, *box) | {"score": score, "keypoints": own}
         for (image, score, *box), own in zip(table[:, :6].tolist(), points.tolist())
     ]
-    is_cocos = len(joints) == 17 and (joints[0].lower(), joints[-1].lower().replace(" ", "_")) == (
-        "nose",
-        "right_ankle",
-    )
+    is_cocos = len(joints) == 17 and joints[0].lower() == "nose" and "ankle" in joints[-1].lower()
     spread = {} if is_cocos and not sigmas else {"kpt_oks_sigmas": np.broadcast_to(sigmas or _SIGMA, len(joints))}
     return max(float(_evaluated(truth, found, len(samples), 1, "keypoints", **spread).stats[0]), 0)
 

@@ -12,7 +12,7 @@ SAMPLERS = ("dense", "random", "harris_affine", "mser")
 class Sampling:
     samplers: list[str] = field(default_factory=lambda: ["dense"])
     """Any of dense, random, harris_affine and mser, as [a,b]."""
-    patch_sizes: list[int] = field(default_factory=lambda: [16, 24, 32, 48])
+    patch_sizes: list[int] = field(default_factory=lambda: [16, 24, 40, 64])
     """Sides of dense patches in pixels, multiples of 4. Random patches lie in the same range."""
     stride: int = 4
     """Pixels between dense patches."""

@@ -35,8 +35,8 @@ def compressed(responses: Tensor) -> Tensor:
     gains = _gains(responses.device)
     scaled = responses * gains
     # This is asinh, which torch does not vectorise.
-    squashed = (scaled.abs() + scaled.square().add_(1).sqrt_()).log_().copysign_(scaled)
-    return torch.where(gains > 0, squashed, responses)
+    squashed = scaled.square().add_(1).sqrt_().add_(scaled.abs()).log_().copysign_(scaled)
+    return squashed.addcmul_(responses, gains == 0)
 
 
 def filter_bank(pixels: Tensor, ops: Ops) -> Tensor:

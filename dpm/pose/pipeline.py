@@ -21,12 +21,8 @@ from dpm_kernels.tables import Ints, concatenate
 
 class TreePipeline:
     def __init__(self, trees: Sequence[Tree], options: DetectorOptions) -> None:
-        self.ops, self.dtype, self._sizes, self._budget = (
-            options.ops(),
-            options.dtype(),
-            options.sizes,
-            options.budget(GB),
-        )
+        self.ops, self.dtype = options.ops(), options.dtype()
+        self._sizes, self._budget = options.sizes, options.budget(GB)
         self.batch_bytes = min(self._budget // 2, self.ops.best_batch_bytes)
         self._scorers = [TreeScorer(tree, self.ops, options.levels_per_octave, options.sizes) for tree in trees]
         self._most_parts = max(len(tree.filters) for tree in trees)

@@ -76,7 +76,13 @@ class PyramidMatchMethod(Method[PyramidMatchSettings, Pyramid]):
             sizes = upload(np.array([crop.pixels.shape[1::-1] for crop in some]), self.ops.device)
             places = found.frames[:, :, 2] / sizes[found.image]
             built += pyramids.build(
-                found.image, found.descriptors, places, len(some), self.bins, settings.spatial_levels
+                found.image,
+                found.descriptors,
+                places,
+                len(some),
+                self.bins,
+                settings.spatial_levels,
+                settings.count_power,
             )
         remaining = iter(built)
         return [[next(remaining) for _ in scene.regions] for scene in scenes]

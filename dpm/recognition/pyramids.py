@@ -47,10 +47,13 @@ class Pyramids(NamedTuple):
         return torch.segment_reduce(self.values, "sum", offsets=self.starts)
 
 
-def build(owner: Tensor, points: Tensor, places: Tensor | None, sets: int, bins: Bins, grids: int = 1) -> list[Pyramid]:
+def build(
+    owner: Tensor, points: Tensor, places: Tensor | None, sets: int, bins: Bins, grids: int = 1, power: float = 1
+) -> list[Pyramid]:
     """The pyramid of each set, from all their (N, D) points and the `owner` of each.
 
     With (N, 2) `places` from 0 to 1 it is also a spatial pyramid (Lazebnik, Schmid and Ponce, CVPR 2006).
+    Counts are raised to the `power`.
     """
     ops, device = bins.runtime.ops(), points.device
     cell, shares = torch.zeros_like(owner)[:, None], [2.0 ** (1 - grids)]
@@ -63,7 +66,7 @@ def build(owner: Tensor, points: Tensor, places: Tensor | None, sets: int, bins:
     keys, counts = ops.count_keys(keys.flatten().to(torch.int32 if sets * span < 1 << 31 else torch.int64))
     starts = torch.searchsorted(keys.long(), torch.arange(sets + 1, device=device) * span).tolist()
     keys = keys % span if sets > 1 else keys
-    values = counts * bins.increments(keys % bins.size) * torch.tensor(shares, device=device)[keys // bins.size]
+    values = counts**power * bins.increments(keys % bins.size) * torch.tensor(shares, device=device)[keys // bins.size]
     keys, regions = keys.to(torch.int32 if span < 1 << 31 else torch.int64), owner.bincount(minlength=sets).tolist()
     return [
         Pyramid(keys[start:stop], values[start:stop], count) for (start, stop), count in zip(pairwise(starts), regions)

@@ -67,12 +67,14 @@ class PyramidMatchSettings(ClassifierSettings, Sampling):
     """Larger images and regions are shrunk to this many pixels."""
     bins: str = "tree"
     """tree for a vocabulary tree, or uniform for the original pyramid's doubling cubes."""
-    branches: int = 16
+    branches: int = 64
     """Children of each node of the tree."""
-    depth: int = 3
+    depth: int = 2
     """Levels of the tree below its root, or of cubes."""
-    sharpness: float = 3.0
+    sharpness: float = 5.0
     """A node weighs exp(-sharpness x its diameter / the root's)."""
+    count_power: float = 0.3
+    """Counts are raised to this power, so that repeated texture weighs less; 1 is the published kernel."""
     spatial_levels: int = 3
     """Grids of 1x1, 2x2, 4x4 and so on, within which regions match; 1 ignores where they lie."""
 
@@ -80,6 +82,7 @@ class PyramidMatchSettings(ClassifierSettings, Sampling):
         ClassifierSettings.__post_init__(self)
         Sampling.__post_init__(self)
         require_choice("bins", self.bins, "tree", "uniform")
-        require_positive(self, "max_side", "depth", "sharpness", "spatial_levels")
+        require_positive(self, "max_side", "depth", "sharpness", "count_power", "spatial_levels")
+        require(self.count_power <= 1, "count_power can be 1 at most")
         require(self.depth <= 20 and self.spatial_levels <= 5, "depth can be 20 at most, and spatial_levels 5")
         require(self.bins != "tree" or 2 <= self.branches**self.depth <= 10**6, "a tree can have 2 to a million leaves")

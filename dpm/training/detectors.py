@@ -45,12 +45,8 @@ class DetectorRun:
         if out:
             check_writable(out)
         report_problems(dataset.problems, dataset.notices)
-        self.plan, self.settings, self.out, self.progress = (
-            make_plan(dataset, settings, progress),
-            settings,
-            out,
-            progress,
-        )
+        self.settings, self.out, self.progress = settings, out, progress
+        self.plan = make_plan(dataset, settings, progress)
         report_problems(self.plan.images.problems)
         self.phases = phases(settings, self.plan.crops)
         own = team.share(sorted(self.plan.courses, key=lambda course: -len(course.boxes)))
@@ -113,12 +109,8 @@ class DetectorRun:
             trainer.run(phase)
         for course in group:
             course.result = calibrated(course, teacher.finished(course, course.learners[0].boxes))
-            log.info(
-                "%s: threshold %.2f; suppressing above IoU %g",
-                course.name,
-                course.result.threshold,
-                course.result.max_iou,
-            )
+            threshold, max_iou = course.result.threshold, course.result.max_iou
+            log.info("%s: threshold %.2f; suppressing above IoU %g", course.name, threshold, max_iou)
             name_unreached(course, plan.images)
             course.learners = []
             self._save(course)

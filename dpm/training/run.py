@@ -2,12 +2,13 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from dpm import team
 from dpm.data.dataset import Dataset
 from dpm.errors import log, require
 from dpm.files import StrPath, as_path, check_writable, write_text
+from dpm.models.detector import Detector
 from dpm.recognition.classifier import Classifier
 from dpm.recognition.settings import ClassifierSettings
 from dpm.runtime import Progress, quietly
@@ -21,13 +22,19 @@ MODEL_FILE, REPORT_FILE, HELD_OUT_FILE = "model.safetensors", "report.html", "he
 _CONFIG_HEADING = "# The settings that torchdpm trained this model with.\n"
 
 
+@overload
+def train(data: StrPath | Dataset, settings: DetectorSettings | None = None, **changes: Any) -> Detector: ...
+@overload
+def train(data: StrPath | Dataset, settings: ClassifierSettings, **changes: Any) -> Classifier: ...
+
+
 def train(
     data: StrPath | Dataset,
     settings: DetectorSettings | ClassifierSettings | None = None,
     *,
     progress: Progress = quietly,
     **changes: Any,
-) -> Any:
+) -> Detector | Classifier:
     """Learn a `Detector` or a `Classifier`, as the type of `settings` says. Keywords change its fields.
 
     With `out`, the model, its settings and a report are written there, and the same call resumes a stopped detector.

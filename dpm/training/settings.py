@@ -131,6 +131,8 @@ class Mining:
     """Or this many for each positive and its mirror image, if that is more."""
     cache_memory: str = "3GB"
     """The most that one class's cache may take."""
+    solve_every: int | None = None
+    """Solve after this many steps of 16 images; None waits for a full cache, or the end of a pass."""
     converged: float = 1.05
     """Mining stops when a whole pass raises the objective by less than this factor."""
 
@@ -138,6 +140,7 @@ class Mining:
         require_positive(
             self, "levels_per_octave", "positive_levels_per_octave", "max_overlap", "per_image", "cache_examples"
         )
+        require_positive(self, "solve_every")
         parse_bytes(self.cache_memory)
 
 
@@ -223,13 +226,16 @@ class TreeSettings(Training):
     def recipe(self) -> Recipe:
         stages = {
             "random": Stage(model="roots", positives="warped", negatives="random", images=128),
-            "labelled": Stage(model="roots", positives="warped", relabelings=0, verify=True),
-            "latent": Stage(model="roots", relabelings=self.relabelings, verify=True),
+            "labelled": Stage(model="roots", positives="warped", relabelings=0, passes=2, rounds=10**6, verify=True),
+            "latent": Stage(model="roots", relabelings=self.relabelings, rounds=10**6, verify=True),
         }
         return Recipe(stages=dict(list(stages.items())[: 3 if self.relabelings else 2]), held_out=self.held_out)
 
-    mining = Mining(positive_levels_per_octave=8, per_image=32, cache_examples=12000, cache_per_positive=1)
-    solver = Solver(smoothing=0.1)
+    # Wrong poses are so many that any one solve finds a loophole, so the weights follow the mining in small steps.
+    mining = Mining(
+        positive_levels_per_octave=8, per_image=32, cache_examples=12000, cache_per_positive=2, solve_every=1
+    )
+    solver = Solver(smoothing=0.1, steps=10)
 
 
 DetectorSettings = TrainSettings | TreeSettings

@@ -17,8 +17,8 @@ from dpm.training.solver import Problem, solve
 from dpm_kernels.tables import Ints
 
 _SETTLED = 0.999  # relabelling ends once it leaves this much of the positives' loss
-_CHECK_STEPS, _MOST_CHECKS = 6, 6
-_VERIFIED = 1.005  # the most that those steps' new negatives may raise the objective by
+_CHECK_STEPS, _MOST_CHECKED = 6, 36
+_VERIFIED = 0.005  # the most that six steps' new negatives may raise the objective by
 
 
 @dataclass(eq=False)
@@ -96,24 +96,26 @@ class Trainer:
 
     def _advance(self, phase: Phase, course: Course[Any], learner: Learner[Any], steps: int) -> str:
         """Count a step. If it ends a round, solve and say how that went."""
-        position, stage = learner.position, phase.stage
+        position, stage, mining = learner.position, phase.stage, self.settings.mining
+        check = mining.solve_every or _CHECK_STEPS
         full = not learner.cache.room
         # A step that overflowed the cache is mined again, unless it did so all by itself.
         position.mined += not full or not position.mined_since_solve
         position.mined_since_solve += 1
         exhausted = position.mined >= steps * (stage.passes or np.inf)
-        complete = not full and position.mined_since_solve >= (min(_CHECK_STEPS, steps) if position.checks else steps)
+        whole_pass = not (position.checks or mining.solve_every)
+        complete = not full and position.mined_since_solve >= (steps if whole_pass else min(check, steps))
         if not (full or complete or (exhausted and not position.checks)):
             return ""
         problem = learner.cache.problem()
         objective = problem.objective(learner.weights, problem.violations(learner.weights)) if complete else np.inf
-        if position.checks and objective < _VERIFIED * position.objective:
+        if position.checks and objective < (1 + _VERIFIED * check / _CHECK_STEPS) * position.objective:
             position.finished = True
             return f"{course.name}: verified"
         position.rounds, position.mined_since_solve = position.rounds + 1, 0
         position.checks += exhausted
-        done = position.checks > _MOST_CHECKS * stage.verify or position.rounds >= stage.rounds
-        position.finished = done or (not exhausted and objective < self.settings.mining.converged * position.objective)
+        done = position.checks * check > _MOST_CHECKED * stage.verify or position.rounds >= stage.rounds
+        position.finished = done or (whole_pass and not exhausted and objective < mining.converged * position.objective)
         return self._solve(phase, course, learner, problem)
 
     def _solve(self, phase: Phase, course: Course[Any], learner: Learner[Any], problem: Problem) -> str:

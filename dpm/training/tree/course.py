@@ -33,10 +33,8 @@ class TreeCourse(Course[TreeLearner]):
         boxes = np.flatnonzero(~(truth.difficult | truth.crowd))
         require(len(boxes), f"no {name} has two labelled joints or more")
         design = choose_design(name, skeleton, truth.box[boxes], keypoints[boxes], settings)
-        report, max_right = (
-            ClassReport(name, str(design), len(boxes)),
-            None if settings.negatives else settings.max_right,
-        )
+        report = ClassReport(name, str(design), len(boxes))
+        max_right = None if settings.negatives else settings.max_right
         return cls(name, truth, boxes, max_right, report, layout=TreeLayout(design))
 
     @property

@@ -19,7 +19,7 @@ from dpm_kernels.tables import Ints
 
 _SIDE = re.compile(r"(?i:left|right)|(?<![A-Za-z])(?:[lr](?![a-z])|[LR](?=[A-Z][a-z]|[^A-Za-z]|$))|(?<=[a-z])[LR]$")
 _OPPOSITE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-_LONGEST_SPRING = 0.8  # parts; longer edges get parts along them
+_LONGEST_SPRING = 0.85  # parts; longer edges get parts along them
 _MOST_PARTS = 256
 
 

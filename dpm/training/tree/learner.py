@@ -26,7 +26,7 @@ from dpm_kernels.tables import Ints, upload
 # The sizes of these features keep the solver's problem well conditioned.
 _OFFSET_FEATURE, _SPRING_FEATURE = 2.5, 0.125
 _SPRINGS = slice(CHANNELS - 4, CHANNELS)
-_WEAKEST_SPRING, _SPRING_PENALTY = 0.03, 0.02
+_WEAKEST_SPRING, _SPRING_PENALTY = 0.06, 0.02
 
 
 @dataclass(frozen=True, eq=False)

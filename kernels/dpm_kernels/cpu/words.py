@@ -17,15 +17,13 @@ _prepared = WeakIdKeyDictionary()
 
 
 def _prepare(centres: Tensor) -> Array:
-    """(groups, vectors, D + 1, LANES): minus half of each squared length, then the coordinates."""
-    version, table = _prepared.get(centres, (-1, None))
-    if version != centres._version:
+    """(groups, vectors, D + 1, LANES): minus half of each squared length, then the coordinates. Kept for reuse."""
+    if centres not in _prepared:
         spare = -centres.shape[1] % LANES
         halves = F.pad(centres.square().sum(2, keepdim=True) / -2, (0, 0, 0, spare), value=-torch.inf)
         joined = torch.cat([halves, F.pad(centres, (0, 0, 0, spare))], 2)
-        table = array(joined.unflatten(1, (-1, LANES)).transpose(2, 3))
-        _prepared[centres] = centres._version, table
-    return np.asarray(table)
+        _prepared[centres] = array(joined.unflatten(1, (-1, LANES)).transpose(2, 3))
+    return np.asarray(_prepared[centres])
 
 
 def nearest(points: Tensor, centres: Tensor, group: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ python -m benchmarks.figures PHOTOS docs
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,7 +18,7 @@ from dpm.data.folders import find_images
 from dpm.viz.figures import new_figure, save_figure
 
 _RADII = list(range(2, 62, 2))
-_SETS, _POINTS = 50, 256
+_SETS, _POINTS = 40, 256
 
 
 def distortions(path: Path) -> None:
@@ -44,33 +45,36 @@ def distortions(path: Path) -> None:
     save_figure(figure, path)
 
 
+def _correlations(sets: np.ndarray, random: np.random.Generator) -> dict[str, float]:
+    """With the optimal matching's cost. Uniform bins get the best of two fixed grids and a randomly shifted one."""
+    upper, sets = np.triu_indices(len(sets), 1), sets - sets.min((0, 1))
+    costs = [(own := cdist(sets[i], sets[j]))[linear_sum_assignment(own)].sum() for i, j in zip(*upper)]
+    shifted, widest = sets + random.random(sets.shape[2]) * sets.max(), sets.max()
+    tree, grids = dpm.VocabularyTree.fit(np.vstack(sets)), [(sets, 1.01), (sets, 1.4), (shifted, 2)]
+
+    def agreement(points: np.ndarray, bins: Any, normalised: bool = False) -> float:
+        return -float(spearmanr(dpm.pyramid_match(points, None, bins, normalised).cpu()[upper], costs).statistic)
+
+    uniform = max(agreement(own, dpm.UniformBins(side * widest, 9)) for own, side in grids)
+    return {"tree": agreement(sets, tree), "uniform bins": uniform, "tree, normalised": agreement(sets, tree, True)}
+
+
 def dimensions(photos: Path, path: Path) -> None:
-    """Sets of SIFT descriptors, reduced by PCA. The uniform bins get the best of several widths."""
     random, every = np.random.default_rng(0), find_images(photos)
-    described = (
-        dpm.describe_regions(every[index], stride=8, device="cpu")[1]
-        for index in random.permutation(len(every))[:_SETS]
-    )
+    sampling = {"stride": 8, "patch_sizes": [16, 24], "root_sift": False, "device": "cpu"}
+    described = (dpm.describe_regions(every[index], **sampling)[1] for index in random.permutation(len(every))[:_SETS])
     points = np.stack([random.permutation(own.numpy())[:_POINTS] for own in described])
-    points -= points.mean((0, 1))
-    points = points @ np.linalg.svd(np.vstack(points), full_matrices=False).Vh.T
-    upper, rows = np.triu_indices(_SETS, 1), []
-    for length in (2, 4, 8, 16, 32, 64, 128):
-        sets = points[..., :length] - points[..., :length].min((0, 1))
-        costs = [(own := cdist(sets[i], sets[j]))[linear_sum_assignment(own)].sum() for i, j in zip(*upper)]
-        bins = [
-            dpm.VocabularyTree.fit(np.vstack(sets)),
-            *(dpm.UniformBins(side * sets.max(), 8) for side in (1.01, 1.3, 1.7)),
-        ]
-        tree, *uniform = (-spearmanr(dpm.pyramid_match(sets, None, own).cpu()[upper], costs).statistic for own in bins)
-        rows.append({"dimensions": length, "vocabulary tree": tree, "uniform bins": max(uniform)})
-    print_table(rows)
-    figure = new_figure(6, 3.2)
-    axes, (lengths, *curves) = figure.subplots(), zip(*(row.values() for row in rows))
-    for name, curve in zip(list(rows[0])[1:], curves):
-        axes.plot(list(map(str, lengths)), curve, "o-", label=name)
-    axes.set(xlabel="dimensions", ylabel="rank correlation", ylim=(0, 1))
-    axes.legend()
+    principal = np.linalg.svd(np.vstack(points - points.mean((0, 1))), full_matrices=False).Vh.T
+    bases = {"SIFT's own axes, at random": random.permutation(np.eye(128)), "principal axes": principal}
+    figure, lengths = new_figure(9, 3.2), (2, 4, 8, 16, 32, 64, 128)
+    for axes, (title, basis) in zip(figure.subplots(1, 2, sharey=True), bases.items()):
+        rows = [_correlations(points @ basis[:, :length], random) for length in lengths]
+        print_table({title: length, **row} for length, row in zip(lengths, rows))
+        for name in rows[0]:
+            axes.plot(list(map(str, lengths)), [row[name] for row in rows], "o-", label=name)
+        axes.set(title=title, xlabel="dimensions", ylim=(0, 1))
+        axes.legend()
+    figure.supylabel("rank correlation", fontsize=10)
     save_figure(figure, path)
 
 

@@ -61,7 +61,7 @@ def reproduce(images: Path, splits: Path, out: Path) -> None:
         shutil.copytree(images / folder, out / "data" / folder, dirs_exist_ok=True)
     data, accuracies = shutil.copytree(splits, out / "data", dirs_exist_ok=True), {}
     for count, options in ((15, [f"classes=[{','.join(FIFTEEN)}]"]), (21, [])):
-        model = step("train", data, out / f"train-{count}", "model=correlatons", *options)
+        model = step("train", data, out / f"train-{count}", "model=correlatons", "split=trainval", *options)
         result = metrics(step("evaluate", data, out / f"test-{count}", f"weights={model}"))
         accuracies[f"{count} classes"] = 100 * result["accuracy"]
     print_table(chain([{"settings": "the defaults", **accuracies}], variants(data)))

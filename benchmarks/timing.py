@@ -54,5 +54,7 @@ def print_table(rows: Iterable[Mapping[str, object]]) -> None:
     for index, row in enumerate(rows):
         if not index:
             print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-        cells = (f"{cell:.{(cell < 100) + (cell < 1)}f}" if isinstance(cell, float) else cell for cell in row.values())
+        cells = (
+            f"{cell:.{int(cell < 100) + int(cell < 1)}f}" if isinstance(cell, float) else cell for cell in row.values()
+        )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)

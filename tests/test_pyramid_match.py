@@ -43,6 +43,7 @@ def test_the_kernel_is_its_formula(runtime):
     raw = np.array([[match(one, other) for other in counts] for one in counts])
     expected = raw / np.sqrt(np.outer(raw.diagonal(), raw.diagonal()))
     np.testing.assert_allclose(dpm.pyramid_match(sets, None, tree).cpu(), expected, atol=1e-5)
+    np.testing.assert_allclose(dpm.pyramid_match(sets, None, tree, normalised=False).cpu(), raw, rtol=1e-4)
     np.testing.assert_allclose(dpm.pyramid_match(sets[3:], sets, tree).cpu(), expected[3:], atol=1e-5)
 
 
@@ -76,8 +77,8 @@ def test_on_sift_a_tree_ranks_more_like_the_optimal_matching_than_uniform_bins()
     sets, upper = [random.permutation(own)[:150] for own in every], np.triu_indices(20, 1)
     costs = [(own := cdist(sets[i], sets[j]))[linear_sum_assignment(own)].sum() for i, j in zip(*upper)]
     tree, uniform = (
-        -spearmanr(dpm.pyramid_match(sets, None, bins).cpu()[upper], costs).statistic
-        for bins in (dpm.VocabularyTree.fit(np.vstack(sets), 6, 3), dpm.UniformBins(0.25, 6))
+        -spearmanr(dpm.pyramid_match(sets, None, bins, normalised=False).cpu()[upper], costs).statistic
+        for bins in (dpm.VocabularyTree.fit(np.vstack(sets)), dpm.UniformBins(0.5, 6))
     )
     assert tree > max(uniform, 0.3) + 0.1
 

@@ -40,7 +40,7 @@ class VocabularyTree:
 
     @classmethod
     def fit(
-        cls, points: Tensor | ArrayLike, branches: int = 10, depth: int = 4, sharpness: float = 3.0, seed: int = 0,
+        cls, points: Tensor | ArrayLike, branches: int = 4, depth: int = 6, sharpness: float = 5.0, seed: int = 0,
         **runtime: Any,
     ) -> "VocabularyTree":  # fmt: skip
         """A node weighs exp(-sharpness x its diameter / the root's); a diameter is the RMS distance within it."""

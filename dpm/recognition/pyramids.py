@@ -105,9 +105,13 @@ def kernel(first: Pyramids, second: Pyramids, ops: Ops, budget: int) -> Tensor:
 
 
 def pyramid_match(
-    first: Iterable[Tensor | ArrayLike], second: Iterable[Tensor | ArrayLike] | None, bins: Bins, **options: Any
+    first: Iterable[Tensor | ArrayLike],
+    second: Iterable[Tensor | ArrayLike] | None,
+    bins: Bins,
+    normalised: bool = True,
+    **options: Any,
 ) -> Tensor:
-    """The normalised kernel between sets of (N, D) points, of any sizes. With `second` None, among the first.
+    """The kernel between sets of (N, D) points, of any sizes. With `second` None, among the first.
 
     `options` takes `memory`; the device is that of the bins.
     """
@@ -118,5 +122,7 @@ def pyramid_match(
         return Pyramids.joined([build(own.new_zeros(len(own)).long(), own, None, 1, bins)[0] for own in every])
 
     rows = pyramids(first)
+    columns = rows if second is None else pyramids(second)
     budget = Runtime(device=str(ops.device), **options).budget(6 * GB)
-    return kernel(rows, rows if second is None else pyramids(second), ops, budget)
+    matrix = kernel(rows, columns, ops, budget)
+    return matrix if normalised else matrix * (rows.totals()[:, None] * columns.totals()).sqrt()

@@ -63,8 +63,10 @@ def _tree(tree: VocabularyTree) -> "Figure":
     side, centres = math.ceil(math.sqrt(branches)), tree.centres[0].view(-1, 4, 4, 8).cpu().numpy()
     word, y, x, angle = np.indices(centres.shape).reshape(4, -1)
     start = np.column_stack([word % side * 5 + x, word // side * 5 + y])
-    reach = 0.6 * (centres.ravel() / centres.max()) ** 2 * np.exp(1j * angle * np.pi / 4)
-    words.add_collection(LineCollection(list(zip(start, start + np.column_stack([reach.real, reach.imag])))))
+    reach = 0.55 * (centres / centres.max((1, 2, 3), keepdims=True)).ravel() ** 2 * np.exp(1j * angle * np.pi / 4)
+    words.add_collection(
+        LineCollection(list(zip(start, start + np.column_stack([reach.real, reach.imag]))), linewidths=0.6)
+    )
     words.set(xlim=(-1, 5 * side - 1), ylim=(5 * side - 1, -1), aspect=1, title="The first level's words, as gradients")
     words.set_axis_off()
     first, count, level = 1, branches, 1

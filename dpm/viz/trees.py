@@ -14,7 +14,7 @@ from dpm_kernels.tables import Ints
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COST_SHOWN = 0.05
+_COST_SHOWN = 0.1
 
 
 def resting_pose(tree: Tree, kind: int) -> tuple[Ints, Ints]:
@@ -39,7 +39,7 @@ def _filters_picture(tree: Tree, types: Ints, cells: Ints) -> Floats:
 
 
 def tree_figure(tree: Tree) -> "Figure":
-    """A column for each type of the root. An ellipse is where a part can go at a cost of 0.05."""
+    """A column for each type of the root. An ellipse is where a part can go at a cost of 0.1."""
     from matplotlib.patches import Ellipse
 
     poses = [resting_pose(tree, kind) for kind in range(min(tree.filters.shape[1], 6))]

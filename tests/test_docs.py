@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import dpm
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
@@ -17,6 +19,11 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLES[page]), {})
     assert capsys.readouterr().out
+
+
+def test_every_public_name_is_listed():
+    listed = set(re.findall(r"`(?:dpm\.)?(\w+)`", (ROOT / "docs/api.md").read_text()))
+    assert [name for name in dpm.__all__ if name not in listed or not getattr(dpm, name).__name__] == []
 
 
 def test_links():

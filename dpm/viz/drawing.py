@@ -44,16 +44,15 @@ def draw_pixels(
 ) -> Image.Image:
     picture = to_pil(pixels)
     labels = found.labels.tolist()
-    if found.keypoints is not None:
-        for label, points in zip(labels, found.keypoints.tolist()):
-            draw_pose(picture, points, skeletons[classes[label]].edges if skeletons else ())
-    elif parts:
+    if parts and found.keypoints is None:
         pen, width = ImageDraw.Draw(picture, "RGBA"), max(_line_width(picture) // 3, 1)
         for label, boxes in zip(labels, found.parts.tolist()):
             for box in (box for box in boxes if not math.isnan(box[0])):
                 pen.rectangle(box, outline=(*colour(label), 170), width=width)
     captions = [f"{classes[label]} {value:.2f}" for label, value in zip(labels, found.confidences.tolist())]
     draw_boxes(picture, reversed(list(zip(found.boxes.tolist(), captions, map(colour, labels)))))
+    for label, points in zip(labels, () if found.keypoints is None else found.keypoints.tolist()):
+        draw_pose(picture, points, skeletons[classes[label]].edges if skeletons else ())
     return picture
 
 

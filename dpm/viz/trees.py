@@ -35,7 +35,7 @@ def _filters_picture(tree: Tree, types: Ints, cells: Ints) -> Floats:
     strength = np.zeros((*(cells.max(0) + side), 9))
     for (y, x), own in zip(cells, glyphs.strengths(tree.filters[np.arange(len(types)), types])):
         strength[y : y + side, x : x + side] = np.maximum(strength[y : y + side, x : x + side], own)
-    return glyphs.brightened(glyphs.glyphs(strength)) ** 2
+    return glyphs.brightened(glyphs.glyphs(strength))
 
 
 def tree_figure(tree: Tree) -> "Figure":

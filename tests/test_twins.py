@@ -28,6 +28,15 @@ def test_twins_match_their_definitions(runtime, seed):
         compare(twin, getattr(Ops, name), Samples(torch.device(runtime["device"]), dtype, seed, scale=1 + seed // 2))
 
 
+def test_suppression_among_thousands_of_survivors():
+    corner, side = torch.rand(2, 3000, 2, generator=torch.Generator().manual_seed(0))
+    boxes = torch.cat([4000 * corner, 4000 * corner + 10 + 900 * side**8], 1)
+    arguments = boxes, torch.tensor([0, 2500, 3000]), torch.tensor([[0.5, 0.3], [1, 0.1]])
+    owner = dpm_kernels.select("cpu").suppress(*arguments)
+    assert 1000 < len(owner.unique()) < 2900
+    assert torch.equal(owner, Ops.suppress(*arguments))
+
+
 def test_twins_with_narrow_vectors(tmp_path):
     """Without AVX-512 every CPU kernel is generated for 8 lanes."""
     narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c", "NUMBA_CACHE_DIR": str(tmp_path)}

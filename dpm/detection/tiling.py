@@ -99,7 +99,8 @@ def _score(
         for depth, (raster, cell_size) in enumerate(tile.levels):
             lookup[index, tile.step - depth * scales.levels_per_octave - scales.first_step] = len(crops)
             pixels = cell_size << depth  # of this raster, for each root cell
-            crops.append(raster.crop(origin[index] * pixels, np.minimum((tile.last + halo) * pixels, raster.size)))
+            start, stop = origin[index] * pixels, np.minimum((tile.last + halo) * pixels, raster.size)
+            crops.append(crops[-1] if depth and raster is tile.levels[0].raster else raster.crop(start, stop))
             cell_sizes.append(cell_size)
     pyramids = ImagePyramids(scales, np.zeros_like(origin), lookup, hog_of(crops, np.array(cell_sizes), ops, dtype))
     windows = scorer.above(

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from dpm_kernels import Ops
+from dpm_kernels.memory import allocate
 from dpm_kernels.pyramid import Crop
 from dpm_kernels.tables import Ints
 
@@ -28,7 +29,7 @@ class Raster:
             return self.source[start[0] : stop[0], start[1] : stop[1]].to(self.ops.device)
         if (stop - start <= _BLOCK + 8).all():
             return self._resized(self.source, start, stop)
-        pixels = torch.empty(3, *(stop - start), device=self.ops.device).permute(1, 2, 0)
+        pixels = allocate((3, *(stop - start).tolist()), torch.float32, self.ops.device).permute(1, 2, 0)
         for y in range(0, len(pixels), _BLOCK):
             for x in range(0, pixels.shape[1], _BLOCK):
                 corner = start + (y, x)

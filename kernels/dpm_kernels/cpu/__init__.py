@@ -1,5 +1,6 @@
 """The tuned twins for the CPU, in numba."""
 
+from dpm_kernels.cpu.boxes import suppress
 from dpm_kernels.cpu.filters import convolve, sample_patches
 from dpm_kernels.cpu.histograms import count_keys, count_pairs, intersect
 from dpm_kernels.cpu.linear import dot_rows, sum_rows
@@ -9,7 +10,7 @@ from dpm_kernels.cpu.resize import resize_crop
 from dpm_kernels.cpu.scoring import score_regions
 from dpm_kernels.cpu.sift import dense_sift
 from dpm_kernels.cpu.springs import transform_maps
-from dpm_kernels.cpu.windows import best_shifts, best_windows, suppress
+from dpm_kernels.cpu.windows import best_shifts, best_windows
 from dpm_kernels.cpu.words import nearest
 
 __all__ = [

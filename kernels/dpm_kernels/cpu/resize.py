@@ -29,8 +29,8 @@ def as_planes(name: str, image: Tensor) -> Array:
     """A (height, width, 3) image in the scratch planes of that name."""
     (height, width), pixels = image.shape[:2], image.cpu().numpy()
     result = planes(name, height, width)
-    if pixels.flags.c_contiguous:
-        _split_channels(pixels.reshape(height, -1), result)
+    if pixels.strides[2] == pixels.itemsize:
+        _split_channels(np.ascontiguousarray(pixels).reshape(height, -1), result)
     else:
         result[:, :height, :width] = pixels.transpose(2, 0, 1)
     return result

@@ -1,4 +1,4 @@
-"""From score maps to a few windows on the CPU: thresholding, placement of parts, and suppression."""
+"""From score maps to a few windows on the CPU: thresholding, and placement of parts."""
 
 import numpy as np
 import torch
@@ -98,29 +98,3 @@ def _correlate_row(row: Memory, weights: Memory, responses: Memory) -> None:
 def _sum_lanes(responses: Memory) -> None:
     for u in range(_SHIFTS):
         responses.store(u * LANES, responses.load(u * LANES).total())
-
-
-def suppress(boxes: Tensor, starts: Tensor, limits: Tensor) -> Tensor:
-    owner, leaders = np.empty((2, len(boxes)), np.int64)
-    _suppress(array(boxes), array(starts), array(limits), owner, leaders)
-    return torch.from_numpy(owner)
-
-
-@kernel
-def _suppress(boxes: Array, starts: Array, limits: Array, owner: Array, leaders: Array) -> None:
-    for group in range(len(limits)):
-        count = 0
-        for row in range(starts[group], starts[group + 1]):
-            x1, y1, x2, y2 = boxes[row]
-            area, owner[row] = (x2 - x1) * (y2 - y1), row if x2 > x1 and y2 > y1 else -1
-            for leader in leaders[: count if owner[row] == row else 0]:
-                left, top, right, bottom = boxes[leader]
-                width, height = min(x2, right) - max(x1, left), min(y2, bottom) - max(y1, top)
-                if width > 0 and height > 0:
-                    shared = width * height
-                    union = area + (right - left) * (bottom - top) - shared
-                    if shared > limits[group, 0] * area or shared / union > limits[group, 1]:
-                        owner[row] = leader
-                        break
-            leaders[count] = row
-            count += owner[row] == row

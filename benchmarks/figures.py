@@ -23,7 +23,7 @@ _SETS, _POINTS = 40, 256
 
 def distortions(path: Path) -> None:
     """Two discs, 30 pixels apart."""
-    warps = {
+    warps: dict[str, dict[str, Any]] = {
         "shear": {f"{amount}": [[1, amount, 0], [0, 1, 0], [0, 0, 1]] for amount in (0, 0.3, 0.6)},
         "perspective": {f"{tilt}": [[1, 0, 0], [0, 1, 0], [tilt, 0, 1]] for tilt in (0, 0.008, 0.016)},
         "scaling": {f"{scale}": np.diag([scale, scale, 1]).tolist() for scale in (1, 0.7, 1.4)},

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
-import numba
 import numpy as np
 import torch
 from PIL import Image
@@ -17,12 +16,13 @@ from benchmarks import vlfeat
 from benchmarks.timing import milliseconds, threads
 from dpm.pose.matching import Structure
 from dpm.pose.model import Tree
+from dpm_kernels.cpu.simd import kernel
 
 Rows = Iterator[dict[str, object]]
 _GPU_BATCH = 32
 
 
-@numba.njit
+@kernel
 def _count_directly(labels: np.ndarray, ring_at: np.ndarray, counts: np.ndarray) -> None:
     reach = len(ring_at) - 1
     for y, x in np.ndindex(labels.shape):

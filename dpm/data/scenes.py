@@ -39,7 +39,8 @@ def write_poses(folder: StrPath, train: int = 60, test: int = 30, seed: int = 0)
     }
     for split, count in (("train", train), ("test", test)):
         (root / split).mkdir(parents=True, exist_ok=True)
-        images, figures = [{"id": index, "file_name": f"{index:04d}.jpg"} for index in range(count)], []
+        images = [{"id": index, "file_name": f"{index:04d}.jpg"} for index in range(count)]
+        figures: list[dict[str, object]] = []
         for entry in images:
             image, boxes, joints = scene(random)
             image.save(root / split / str(entry["file_name"]), quality=92)

@@ -83,7 +83,9 @@ def choose_design(
     )
     cell_pixels = _scales(joints, edges, sides) / settings.span
 
-    parents, blend = _parts(edges, np.vstack(joints[:, orders] / cell_pixels[:, None, None, None]), settings.part_size)
+    parents, blend = _parts(
+        edges, np.concatenate(joints[:, orders] / cell_pixels[:, None, None, None]), settings.part_size
+    )
     require(len(parents) <= _MOST_PARTS, f"{name} would have {len(parents)} parts, and the limit is {_MOST_PARTS}")
     known = np.isnan(joints[:, orders, 0]) @ (blend > 0).T == 0
     places = blend @ _completed(joints[:, orders], edges, cell_pixels)

@@ -56,7 +56,10 @@ def _first_to_beat(boxes: Array, row: int, strips: Array, limits: Array, leaders
             lowest = near & -near
             near, leader = near ^ lowest, int(leaders[word * _BITS + math.frexp(float(lowest))[1] - 1])
             left, top, right, bottom = boxes[leader]
-            shared = max(min(x2, right) - max(x1, left), 0 * area) * max(min(y2, bottom) - max(y1, top), 0 * area)
-            if shared > limits[0] * area or shared / (area + (right - left) * (bottom - top) - shared) > limits[1]:
-                return leader
+            width, height = min(x2, right) - max(x1, left), min(y2, bottom) - max(y1, top)
+            if width > 0 and height > 0:
+                shared = width * height
+                union = area + (right - left) * (bottom - top) - shared
+                if shared > limits[0] * area or shared / union > limits[1]:
+                    return leader
     return row

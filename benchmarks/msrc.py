@@ -51,7 +51,8 @@ def variants(data: Path) -> Iterator[dict[str, object]]:
                 right = method.scores(learned, asked).argmax(1).cpu().numpy() == truth.label
                 accuracies[f"{len(classes)} classes"] = 100 * float(right[scored].mean())
             yield {
-                "settings": " ".join(f"`{name}={value}`" for name, value in (vocabulary | changes).items()),
+                "settings": " ".join(f"`{name}={value}`" for name, value in (vocabulary | changes).items())
+                or "no copies",
                 **accuracies,
             }
 

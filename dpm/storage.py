@@ -1,6 +1,7 @@
 """The model file: safetensors, with one JSON document whose `kind` says what the tensors are."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from dpm.errors import InputError, require
@@ -18,10 +20,17 @@ _KEY = "torchdpm"
 
 
 def write(path: StrPath, kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    document = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **description})
     stored = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+    document = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **description, "crc32": _checksum(stored)})
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(stored, {_KEY: document}))
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -31,7 +40,7 @@ def describe(path: Path) -> dict[str, Any]:
             description: dict[str, Any] = json.loads((file.metadata() or {})[_KEY])
             version, description["kind"] = int(description["format_version"]), str(description["kind"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not a torchdpm model file") from error
+        raise InputError(f"{path} is not a torchdpm model file, or is incomplete") from error
     require(version <= FORMAT_VERSION, f"{path} has format version {version}; upgrade torchdpm to open it")
     return description
 
@@ -39,7 +48,10 @@ def describe(path: Path) -> dict[str, Any]:
 def read(path: Path, *kinds: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = describe(path)
     require(description["kind"] in kinds, f"{path} holds a {description['kind']} model, not a {kinds[0]}")
-    return description, {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    whole = "crc32" not in description or description["crc32"] == _checksum(tensors)
+    require(whole, f"{path} is damaged: its tensors do not match their checksum")
+    return description, tensors
 
 
 @contextmanager

@@ -139,6 +139,22 @@ def test_the_commands(cli, folders, model):
     assert "use dpm classify" in cli("detect", "source=.", weights)[1]
 
 
+def test_an_unreadable_image_is_named_and_training_goes_on(cli, folders):
+    (folders / "train/dots/phone.jpg").write_text("no")
+    status, text = cli("train", f"data={folders}", *options("pyramid_match"))
+    assert (status, "phone.jpg" in text, "phone.jpg" in Path("runs/train/train.log").read_text()) == (1, True, True)
+    assert "model=pyramid_match" in cli("train", f"data={folders}", "out=boxes")[1]
+
+
+@pytest.mark.parametrize("settings", [replace(CORRELATONS, max_side=56), replace(PYRAMID, max_side=56)], ids=SMALL)
+def test_large_photos_are_shrunk_and_torchs_modes_change_nothing(settings):
+    classifier, large = dpm.Classifier.fit(*examples(range(4)), settings), texture(2, 8).repeat(20, 0).repeat(20, 1)
+    expected = classifier(large)
+    assert expected.labels.tolist() == [2]
+    with torch.inference_mode(), torch.autocast(expected.scores.device.type):
+        assert torch.equal(classifier(large).scores, expected.scores)
+
+
 def test_the_study(cli, folders):
     pytest.importorskip("cv2")
     for seed, path in enumerate(folders.glob("train/dots/*.png")):

@@ -134,6 +134,7 @@ def test_files_that_are_no_model(detector, tmp_path):
     detector.save(tmp_path / "good")
     description, tensors = storage.read(tmp_path / "good", "detector")
     (tmp_path / "cut").write_bytes((tmp_path / "good").read_bytes()[:-9])
+    (tmp_path / "zeroed").write_bytes((tmp_path / "good").read_bytes()[:-900] + bytes(900))
     (tmp_path / "text.mat").write_text("hello")
     safetensors.torch.save_file({"a": torch.zeros(1)}, tmp_path / "foreign")
     storage.write(tmp_path / "future", "detector", description | {"format_version": 99}, tensors)
@@ -141,6 +142,7 @@ def test_files_that_are_no_model(detector, tmp_path):
     storage.write(tmp_path / "anchors", "detector", description, tensors | {"0.0.anchors": torch.full((3, 2), 10**9)})
     storage.write(tmp_path / "huge", "detector", description, tensors | {"0.0.root": torch.zeros(200, 9, 32)})
     causes = {
+        "zeroed": "checksum",
         "cut": "not a torchdpm model",
         "text.mat": "not a voc-release5 model",
         "foreign": "not a torchdpm model",

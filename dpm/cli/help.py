@@ -16,14 +16,19 @@ def describe(kind: type, command: str) -> str:
     lines = [f"dpm {command}: {inspect.cleandoc(kind.__doc__ or '')}", ""]
     for name, field, owner in sorted(walk(kind), key=lambda entry: entry[1].default != ""):
         if name in groups(kind):
-            choices = sorted(each.name.removesuffix(".yaml") for each in (files("dpm_configs") / name).iterdir())
-            lines.append(f"\n  {name}={'|'.join(choices)}")
+            lines.append(_choices(name))
         else:
             start = f"  {f'{name}={_default(field)}':34}  "
             lines.append(
                 textwrap.fill(_meanings(owner)[field.name], 110, initial_indent=start, subsequent_indent=" " * 38)
             )
-    return "\n".join(lines)
+    others = set(groups(kind)) - {name for name, _, _ in walk(kind)}
+    return "\n".join([*lines, *map(_choices, sorted(others))])
+
+
+def _choices(group: str) -> str:
+    names = sorted(each.name.removesuffix(".yaml") for each in (files("dpm_configs") / group).iterdir())
+    return f"\n  {group}={'|'.join(names)}"
 
 
 def _default(field: Field[Any]) -> str:

@@ -20,7 +20,10 @@ def choose_schema(command: str, arguments: Sequence[str]) -> tuple[type, list[st
     if not named:
         return SCHEMAS[command], list(arguments)
     model = _unquoted(named[-1].removeprefix("model="))
-    require(model in BY_MODEL[command], f"there is no model={model}; choose from {listing(list(BY_MODEL[command]))}")
+    require(
+        model in BY_MODEL[command],
+        f"dpm {command} has no model={model}; choose from {listing(list(BY_MODEL[command]))}",
+    )
     kind = BY_MODEL[command][model]
     return kind, [argument for argument in arguments if argument not in named or "model" in groups(kind)]
 

@@ -23,6 +23,14 @@ def _plain(text: str) -> str:
     return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
+class _LogFile(logging.FileHandler):
+    """It and its folder are made for the first message, so that a refused command leaves nothing behind."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        Path(self.baseFilename).parent.mkdir(parents=True, exist_ok=True)
+        super().emit(record)
+
+
 class Terminal(logging.Handler):
     """Shows the library's log while a command runs, and counts the problems in it."""
 
@@ -69,7 +77,7 @@ class Terminal(logging.Handler):
             self.say(record.getMessage())
 
     def log_to(self, path: Path) -> None:
-        handler = logging.FileHandler(path, encoding="utf-8", delay=True, errors="backslashreplace")
+        handler = _LogFile(path, encoding="utf-8", delay=True, errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
         self._handlers.append(handler)
         log.addHandler(handler)

@@ -65,6 +65,11 @@ def read_for(
     if not found and margin is not None and tree.images:
         named = ((image, tree.root.resolve().name) for image in tree.images)
         return collector.dataset(whole.within_margin(named, margin, collector), None, CROPS)
+    if not found and task == "boxes" and not reading.format:
+        hint = (
+            "For folders of classes, or masks, train model=pyramid_match or model=correlatons, and inspect task=regions"
+        )
+        require(not _survey(path, _FORMATS_TRIED["regions"])[1], f"{data} has no labels: {_EXPECTED[task]}. {hint}")
     require(found, f"{data} has no labels: {_EXPECTED[task]}")
     require(
         len(found) == 1, f"{data} has labels in more than one format; choose from {listing(list(found))} with format="

@@ -159,7 +159,7 @@ class Scorer:
     def scores(self, search: Search) -> Tensor:
         """(components, windows)"""
         if not len(search.image):
-            return self.bank.bias[:, :0]
+            return self.bank.bias.new_empty(len(self.bank.bias), 0)
         return self.ops.score_regions(search.pyramids.features, self.bank, search.regions)
 
     def above(self, search: Search, thresholds: Tensor) -> Windows:

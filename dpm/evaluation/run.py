@@ -37,10 +37,14 @@ def evaluate(
     """
     scoring = Scoring(**{field.name: options.pop(field.name) for field in fields(Scoring) if field.name in options})
     if isinstance(model, Classifier):
+        _only(scoring, "a classifier")
         dataset = read_for_scoring(data, Reading(**options), "regions")
         return score_classifier(model, dataset, _scorable(model.classes, classes, dataset), progress)
 
     source = model if isinstance(model, Detector) else Saved.read(model)
+    _only(
+        scoring, *(("a tree", "limbs", "reference", "tolerance", "sigmas") if source.skeletons else ("boxes", "metric"))
+    )
     dataset = read_for_scoring(data, Reading(**options), "keypoints" if source.skeletons else "boxes")
     names = _scorable(source.classes, classes, dataset)
     for own, theirs in names.items() if source.skeletons else ():
@@ -61,6 +65,12 @@ def evaluate(
     return score_poses(tables, dataset, scoring) if source.skeletons else score_boxes(tables, dataset, scoring.metric)
 
 
+def _only(scoring: Scoring, scored: str, *applying: str) -> None:
+    others = [name for name, value in vars(scoring).items() if name not in applying and value != getattr(Scoring, name)]
+    if others:
+        log.info("Not used, because they do not apply to %s: %s", scored, listing(others))
+
+
 def _scorable(known: Sequence[str], wanted: Iterable[str] | None, dataset: Dataset) -> dict[str, str]:
     """The data set's name for each of the wanted classes that it has boxes of."""
     counts, names = dataset.counts(), choose(wanted, known, "the model")
@@ -72,5 +82,5 @@ def _scorable(known: Sequence[str], wanted: Iterable[str] | None, dataset: Datas
     if absent := [name for name in names if not found[name]]:
         log.info("Left out, because the data set has no examples of them: %s", listing(absent, 30))
     if wanted is None and (unscored := sorted(set(counts) - set(found.values()))):
-        log.info("Not scored, because the model or its detections lack them: %s", listing(unscored, 30))
+        log.info("Not scored, because the model lacks them: %s", listing(unscored, 30))
     return {own: theirs for own, theirs in found.items() if theirs}

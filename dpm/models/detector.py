@@ -140,7 +140,9 @@ class Detector:
 
     def _stream(self, images: Iterable[Tensor], threshold: Threshold) -> Iterator[Detections]:
         detect, pipeline = partial(self._detect, thresholds=self._thresholds(threshold)), self._pipeline
-        return chain.from_iterable(in_batches(detect, images, pipeline.working_bytes, pipeline.batch_bytes))
+        return chain.from_iterable(
+            in_batches(pipeline.ops.unmixed(detect), images, pipeline.working_bytes, pipeline.batch_bytes)
+        )
 
     def _tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, device=self.device)

@@ -132,7 +132,7 @@ class Classifier:
             return method.averaged(method.scores(self.learned, list(chain.from_iterable(regions))))
 
         described = method.describe_copies(scene for scene in scenes if scene.regions)
-        return in_batches(score, described, len, _SCORED_AT_ONCE)
+        return in_batches(method.ops.unmixed(score), described, len, _SCORED_AT_ONCE)
 
 
 def _scenes(images: Any, regions: Iterable[Any] | None) -> Iterator[Scene]:

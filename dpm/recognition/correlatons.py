@@ -81,7 +81,10 @@ class CorrelatonMethod(Method[CorrelatonSettings, Tensor]):
 
     @classmethod
     def fit(cls, settings: CorrelatonSettings, scenes: Iterable[Scene]) -> Self:
-        responses = torch.cat(gather(settings, scenes, lambda scene: [sample_responses(scene.pixels, settings.ops())]))
+        def sample(scene: Scene) -> list[Tensor]:
+            return [sample_responses(scene.within(settings.max_side).pixels, settings.ops())]
+
+        responses = torch.cat(gather(settings, scenes, sample))
         fine, coarse = (
             Textons.cluster(responses, n, settings.seed, settings) for n in (settings.words, settings.ring_words)
         )
@@ -97,9 +100,12 @@ class CorrelatonMethod(Method[CorrelatonSettings, Tensor]):
             [words] = word_maps(scene.pixels, [coarse])
             return [_some(curves(method.correlogram(words, region))) for region in scene.regions]
 
-        samples = gather(settings, scenes, sample_curves)
+        samples = gather(settings, map(method.prepared, scenes), sample_curves)
         vocabulary["correlatons"] = Correlatons.cluster(samples, settings.correlatons, settings.seed, settings).centres
         return method
+
+    def prepared(self, scene: Scene) -> Scene:
+        return scene.within(self.settings.max_side)
 
     def correlogram(self, words: Tensor, region: Region) -> Tensor:
         settings, runtime = self.settings, subset(self.settings, Runtime)

@@ -38,7 +38,9 @@ def _in_parallel(
 ) -> Iterator[Result]:
     ops = settings.ops()
     budget = min(settings.budget(6 * GB), ops.best_batch_bytes) // 4
-    batches = in_batches(partial(ops.in_parallel, work), scenes, lambda scene: scene.nbytes + (1 << 18), budget)
+    batches = in_batches(
+        partial(ops.in_parallel, ops.unmixed(work)), scenes, lambda scene: scene.nbytes + (1 << 18), budget
+    )
     return chain.from_iterable(batches)
 
 
@@ -84,8 +86,12 @@ class Method(ABC, Generic[Settings, Description]):
         packed = self.pack(descriptions)
         return self.kernel(packed, packed)
 
+    def prepared(self, scene: Scene) -> Scene:
+        """As it is before any copies are made."""
+        return scene
+
     def describe(self, scenes: Iterable[Scene]) -> Iterator[list[Description]]:
-        return _in_parallel(self.settings, scenes, self.describe_batch)
+        return _in_parallel(self.settings, map(self.prepared, scenes), self.describe_batch)
 
     def describe_copies(self, scenes: Iterable[Scene]) -> Iterator[tuple[Description, ...]]:
         """For each region: its own description, then those of the copies that the settings ask for."""
@@ -94,7 +100,7 @@ class Method(ABC, Generic[Settings, Description]):
             copies = (scene.copies(self.settings.scales, self.settings.mirror) for scene in some)
             return [list(zip(*own)) for own in zip(*map(self.describe_batch, zip(*copies)))]
 
-        return chain.from_iterable(_in_parallel(self.settings, scenes, work))
+        return chain.from_iterable(_in_parallel(self.settings, map(self.prepared, scenes), work))
 
     def averaged(self, scores: Tensor) -> Tensor:
         """Over the copies of each region."""

@@ -25,8 +25,7 @@ _SAMPLED_AN_IMAGE = 800
 
 def views(scene: Scene, settings: PyramidMatchSettings) -> list[Scene]:
     """Each region on its own, no larger than `max_side`."""
-    crops = map(scene.cropped, scene.regions)
-    return [crop.rescaled(f) if (f := settings.max_side / max(crop.pixels.shape[:2])) < 1 else crop for crop in crops]
+    return [scene.cropped(region).within(settings.max_side) for region in scene.regions]
 
 
 def _describe(crops: Sequence[Scene], settings: PyramidMatchSettings) -> Described:

@@ -63,6 +63,11 @@ class Scene:
         ]
         return Scene(self.pixels.flip(1), regions)
 
+    def within(self, side: int) -> "Scene":
+        """Shrunk, if it is any longer."""
+        factor = side / max(self.pixels.shape[:2])
+        return self.rescaled(factor) if factor < 1 else self
+
     def rescaled(self, factor: float) -> "Scene":
         size = [max(round(side * factor), 1) for side in self.pixels.shape[:2]]
         planes = self.pixels.permute(2, 0, 1)[None]
@@ -89,7 +94,10 @@ def _region(number: int, given: Any, height: int, width: int) -> Region:
         x1, y1, x2, y2 = values.clip(0, [width, height] * 2).tolist()
         require(x2 > x1 and y2 > y1, f"region {number} is empty, or outside the image")
         return Region(slice(int(y1), math.ceil(y2)), slice(int(x1), math.ceil(x2)))
-    require(values.shape == (height, width), f"region {number} must be a box, or a mask of {height} x {width} pixels")
+    require(
+        values.shape == (height, width),
+        f"region {number} must be a box, or a mask of {height} x {width} pixels; regions go in a list",
+    )
     y, x = (np.flatnonzero(values.any(axis)).tolist() for axis in (1, 0))
     require(y, f"region {number} is empty")
     rows, columns = slice(y[0], y[-1] + 1), slice(x[0], x[-1] + 1)

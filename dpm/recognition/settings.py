@@ -33,6 +33,8 @@ class ClassifierSettings(Training):
 class CorrelatonSettings(ClassifierSettings):
     mirror: bool = True
     scales: list[float] = field(default_factory=lambda: [0.7, 1.4])
+    max_side: int = 800
+    """Larger images are shrunk to this many pixels, with their regions."""
     features: str = "both"
     """words (appearance), correlatons (shape) or both."""
     words: int = 2000
@@ -55,7 +57,7 @@ class CorrelatonSettings(ClassifierSettings):
         require_choice("features", self.features, "words", "correlatons", "both")
         require_choice("rings", self.rings, "square", "circular")
         require_choice("classifier", self.classifier, "svm", "gaussian")
-        require_positive(self, "words", "ring_words", "correlatons")
+        require_positive(self, "max_side", "words", "ring_words", "correlatons")
         require(max(self.words, self.correlatons) <= 8192, "words and correlatons can be 8192 at most")
         require(self.ring_words <= 1024, "ring_words can be 1024 at most")
         require(0 <= (self.merged_words or 0) <= self.words, "merged_words must be 0 to words")

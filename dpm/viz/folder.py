@@ -15,7 +15,7 @@ from dpm import team
 from dpm.data.export import write_voc, write_yolo
 from dpm.data.folders import find_images, relative_names
 from dpm.detection.detections import Detections
-from dpm.errors import require
+from dpm.errors import log, require
 from dpm.evaluation.saved import ImageResult, write_coco
 from dpm.files import StrPath, as_path, check_writable, claim_folder, replacing, write_text
 from dpm.journal import Journal
@@ -51,6 +51,8 @@ def detect_folder(
     names = relative_names(paths, source)
     labels = folder / "labels"
     require(not (export and labels.exists()), f"{labels} exists, and may hold corrections; choose another out=")
+    if export and detector.skeletons:
+        log.info("The %s labels hold only boxes; the joints are in detections.json", export)
     check_writable(folder)
     pictures = _picture_folder(folder / "images", paths) if draw else None
     journal = Journal(

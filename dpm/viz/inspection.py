@@ -13,6 +13,7 @@ from dpm.data.formats import read_dataset
 from dpm.data.images import read_image, readable
 from dpm.errors import report_problems, require
 from dpm.files import StrPath, claim_folder, replacing, write_json
+from dpm.recognition.regions import Scene
 from dpm.runtime import Progress, quietly
 from dpm.viz.drawing import colour, draw_boxes, draw_pose, to_pil
 
@@ -32,7 +33,7 @@ def inspect(
         sheet = Path(out) / "samples.jpg"
         require(claim_folder(Path(out)) or not sheet.exists(), f"{sheet} may not be dpm's own; choose another out=")
     good, problems = [], list(dataset.problems)
-    for sample, _ in readable(dataset.samples, lambda sample: read_image(sample.path), problems.append):
+    for sample, _ in readable(dataset.samples, _decoded, problems.append):
         good.append(sample)
         progress("Checking images", len(good), len(dataset))
     dataset = replace(dataset, samples=good, problems=problems)
@@ -47,6 +48,10 @@ def inspect(
         with replacing(Path(out) / "samples.jpg") as temporary:
             _contact_sheet(dataset).save(temporary, quality=90)
     return summary
+
+
+def _decoded(sample: Sample) -> object:
+    return Scene.read(sample) if any(sample.masks) else read_image(sample.path)
 
 
 def _classes(dataset: Dataset) -> dict[str, dict[str, Any]]:
@@ -81,6 +86,9 @@ def _thumbnail(sample: Sample, dataset: Dataset) -> Image.Image:
         _IGNORED_COLOUR if skip else colour(dataset.classes.index(label))
         for label, skip in zip(sample.labels, sample.ignored)
     ]
+    for mask, tint in zip(sample.masks, colours):
+        if mask:
+            picture.paste(tint, mask=Image.fromarray(mask() * np.uint8(110)).resize(picture.size))
     for label, points in zip(sample.labels, sample.keypoints):
         if points is not None:
             draw_pose(

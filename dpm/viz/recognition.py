@@ -81,7 +81,8 @@ def _tree(tree: VocabularyTree) -> "Figure":
 
 
 def image_figure(classifier: Classifier, pixels: torch.Tensor) -> "Figure":
-    scene, method = Scene.of(pixels), classifier.method
+    method = classifier.method
+    scene = method.prepared(Scene.of(pixels))
     figure = _words(method, scene) if isinstance(method, CorrelatonMethod) else _samplers(method, scene)
     [scores] = next(classifier.stream_scores([scene])).cpu()
     best = (

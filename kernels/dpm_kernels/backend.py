@@ -74,6 +74,15 @@ class Ops:
         """For long work that mixes these ops with plain torch."""
         return serial_torch() if self.backend == "numba" else nullcontext()
 
+    def unmixed(self, work: Callable[[Item], Result]) -> Callable[[Item], Result]:
+        """The work, out of reach of a caller's autocast, which would round its sums to 16 bits."""
+
+        def run(item: Item) -> Result:
+            with torch.autocast(self.device.type, enabled=False):
+                return work(item)
+
+        return run
+
     def in_parallel(self, work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
         """`work` gives a result for each item. A GPU wants them all at once; each CPU core, one that fits its cache."""
         if self.on_gpu:

@@ -4,6 +4,7 @@ Each class is a diagonal Gaussian over the square roots of normalised histograms
 normal-gamma prior, and are integrated out. The prior's values are this project's choice.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -13,13 +14,14 @@ from torch import Tensor
 
 from dpm.errors import require
 
-_PRIOR_MEAN_WEIGHT, _PRIOR_SHAPE, _PRIOR_RATE = 0.01, 1.0, 1e-3
+_PRIOR_MEAN_WEIGHT, _PRIOR_SHAPE = 0.01, 1.0
+_CLASS_RATE, _MERGING_RATE = 1e-3, 0.05  # with the lower rate, merging keeps rare words that fit only a few examples
 
 
-def _posterior(count: Tensor, sums: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _posterior(count: Tensor, sums: Tensor, squares: Tensor, rate: float) -> tuple[Tensor, Tensor, Tensor]:
     """The weight of the mean, and the precision's shape and rate. The prior's mean is 0."""
     weight = count + _PRIOR_MEAN_WEIGHT
-    return weight, _PRIOR_SHAPE + count / 2, _PRIOR_RATE + (squares - sums**2 / weight).clamp(min=0) / 2
+    return weight, _PRIOR_SHAPE + count / 2, rate + (squares - sums**2 / weight).clamp(min=0) / 2
 
 
 def shares(histograms: Tensor) -> Tensor:
@@ -41,7 +43,7 @@ class GaussianClasses:
 
     def scores(self, roots: Tensor) -> Tensor:
         """(N, classes) mean log-density of a bin under each class's predictive distribution, a Student's t."""
-        weight, shape, rate = _posterior(self.counts, self.sums, self.squares)
+        weight, shape, rate = _posterior(self.counts, self.sums, self.squares, _CLASS_RATE)
         width = 2 * rate * (weight + 1) / weight
         constant = (shape + 0.5).lgamma() - shape.lgamma() - (torch.pi * width).log().mean(1, keepdim=True) / 2
         tails = torch.stack(
@@ -73,8 +75,8 @@ class Merging:
         count, sign = members.sum(0), F.pad(torch.ones_like(members[0, 1:]), (0, 1), value=-1)
 
         def evidence(values: Tensor) -> Tensor:
-            weight, shape, rate = _posterior(count, values.sqrt() @ members, values @ members)
-            prior = _PRIOR_SHAPE * torch.tensor(_PRIOR_RATE).log() + (_PRIOR_MEAN_WEIGHT / weight).log() / 2
+            weight, shape, rate = _posterior(count, values.sqrt() @ members, values @ members, _MERGING_RATE)
+            prior = _PRIOR_SHAPE * math.log(_MERGING_RATE) + (_PRIOR_MEAN_WEIGHT / weight).log() / 2
             return (shape.lgamma() - shape * rate.log() + prior) @ sign
 
         own, alive = evidence(bins), torch.ones(len(bins), dtype=torch.bool, device=bins.device)

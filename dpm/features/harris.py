@@ -10,7 +10,8 @@ from dpm.features.scale_space import LEVELS, SIGMAS, ScaleSpace, blur, upright_f
 from dpm_kernels import Ops
 from dpm_kernels.definitions.filters import gaussian
 
-_INTEGRATION, _EDGE_PENALTY = 1.4, 0.05
+_INTEGRATION = 1.0  # times the scale of the derivatives; the usual 1.4 repeats less well, most of all under blur
+_EDGE_PENALTY = 0.05
 _MAGNIFICATION = 6
 """A region's radius in units of its corner's scale."""
 _WINDOW, _REACH, _SIDE = 3.0, 7.5, 19  # of the second moments; the first two in units of the scale

@@ -18,7 +18,7 @@ class Sampling:
     """Pixels between dense patches."""
     random_count: int = 2000
     """Random patches in an image."""
-    harris_threshold: float = 1e-6
+    harris_threshold: float = 4e-6
     """The weakest Harris response that makes a corner, on pixels from 0 to 1."""
     root_sift: bool = True
     """Describe by RootSIFT instead of SIFT."""

@@ -14,15 +14,16 @@ def skeleton(category: dict[str, Any]) -> Skeleton:
     require(len(set(joints)) == len(joints), f"two keypoints of {name} have one name")
     edges = category.get("skeleton") or []
     require(all(len(edge) == 2 for edge in edges), f"each edge of the skeleton of {name} needs two joints")
-    ends = [end for edge in edges for end in edge]
-    first = 0 if 0 in ends and len(joints) not in ends else 1
-    index: dict[object, int] = {number + first: number for number in range(len(joints))}
-    index |= {joint: number for number, joint in enumerate(joints)}
+    ends = [str(end) for edge in edges for end in edge]
+    first = 0 if "0" in ends and str(len(joints)) not in ends else 1
+    index = {str(number + first): number for number in range(len(joints))}
+    index = {joint: number for number, joint in enumerate(joints)} | index
     for end in ends:
         require(
-            end in index, f"the skeleton of {name} names joint {end!r}, which is not among its {len(joints)} keypoints"
+            end in index, f"the skeleton of {name} names joint {end}, which is not among its {len(joints)} keypoints"
         )
-    return Skeleton(joints, tuple((index[one], index[other]) for one, other in edges if one != other))
+    pairs = ((index[one], index[other]) for one, other in zip(ends[::2], ends[1::2]))
+    return Skeleton(joints, tuple(pair for pair in pairs if pair[0] != pair[1]))
 
 
 def keypoints(stated: Any, count: int) -> Floats:

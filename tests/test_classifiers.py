@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import dpm
-from backends import FAST
+from backends import ALL, FAST
 from dpm.training.classifiers import Described
 
 SMALL = {
@@ -83,6 +83,15 @@ def test_boxes_masks_and_awkward_regions(settings, runtime):
     assert classifier([both, flat, flat[:1, :1]], [[[3, 3, 4, 4]], None, None]).scores.isfinite().all()
     with pytest.raises(dpm.InputError, match="region 1 is empty"):
         classifier(both, [mask, mask & False])
+
+
+@pytest.mark.parametrize("runtime", ALL)
+@pytest.mark.parametrize("settings", [replace(CORRELATONS, scales=[], mirror=False), PYRAMID], ids=SMALL)
+def test_every_backend_gives_the_same_scores(settings, runtime, tmp_path):
+    classifier, images = dpm.Classifier.fit(*examples(range(2)), settings), [texture(1, 8)[:30], texture(2, 8)[:, :25]]
+    classifier.save(tmp_path / "model.safetensors")
+    scores = dpm.load(tmp_path / "model.safetensors", **runtime)(images).scores
+    torch.testing.assert_close(scores.cpu(), classifier(images).scores.cpu(), atol=2e-2, rtol=0)
 
 
 def test_correlatons_tell_apart_what_words_cannot():

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pycocotools.coco import COCO
 
 import dpm
@@ -132,6 +133,21 @@ def test_poses_do_not_depend_on_the_batch_or_on_memory(poses, tree):
     assert len(alone) > 0
     torch.testing.assert_close(together.keypoints, alone.keypoints)
     assert dpm.load(tree)(np.zeros((3, 3), np.uint8)).keypoints.shape == (0, 7, 2)
+
+
+@pytest.mark.parametrize("runtime", ALL)
+def test_every_backend_finds_the_same_poses(poses, tree, runtime):
+    image, options = (
+        Image.open(poses / "test/0000.jpg").resize((48, 36)),
+        {"levels_per_octave": 1, "precision": "float32"},
+    )
+    [found, none], expected = (
+        dpm.load(tree, **options, **runtime)([image, image.resize((2, 2))], -99),
+        dpm.load(tree, **options, device="cpu")(image, -99),
+    )
+    assert (len(expected) > 0, len(none)) == (True, 0)
+    torch.testing.assert_close(found.scores.cpu(), expected.scores, atol=2e-2, rtol=0)
+    torch.testing.assert_close(found.keypoints.cpu(), expected.keypoints)
 
 
 def test_a_stopped_training_resumes_to_the_same_tree(poses, tree, tmp_path):

@@ -69,11 +69,8 @@ class Classifier:
         regions: Iterable[Any] | None = None,
     ) -> "Classifier":  # fmt: skip
         """Learn from images in memory, with a label for each region. `dpm.train` reads a data set instead."""
-        settings, scenes, names = (
-            settings or PyramidMatchSettings(),
-            list(_scenes(images, regions)),
-            list(map(str, labels)),
-        )
+        settings = settings or PyramidMatchSettings()
+        scenes, names = list(_scenes(images, regions)), list(map(str, labels))
         count, classes = sum(len(scene.regions) for scene in scenes), sorted(set(names))
         require(count == len(names), f"there are {count} regions and {len(names)} labels")
         require(len(classes) > 1, f"a classifier needs two classes or more, not {listing(classes)}")
@@ -85,16 +82,12 @@ class Classifier:
     def unpack(cls, description: Mapping[str, Any], tensors: Mapping[str, Tensor], runtime: Runtime) -> "Classifier":
         kind = METHODS[description["kind"]]
         settings = kind.SETTINGS(**description["settings"], **vars(runtime))
-        vocabulary, learned = (
-            {
-                name.removeprefix(part): each.to(settings.ops().device)
-                for name, each in tensors.items()
-                if name.startswith(part)
-            }
-            for part in ("vocabulary.", "learned.")
-        )
-        classifier = cls(list(description["classes"]), kind(settings, vocabulary), learned)
-        classifier.method.check(learned, len(classifier.classes))
+        parts: dict[str, State] = {"vocabulary": {}, "learned": {}}
+        for name, tensor in tensors.items():
+            part, _, own = name.partition(".")
+            parts[part][own] = tensor.to(settings.ops().device)
+        classifier = cls(list(description["classes"]), kind(settings, parts["vocabulary"]), parts["learned"])
+        classifier.method.check(classifier.learned, len(classifier.classes))
         return classifier
 
     def save(self, path: StrPath) -> None:

@@ -119,10 +119,8 @@ def _affinities(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
     seen, totals = torch.zeros(len(classes), len(classes), RELATIONS), torch.zeros(len(classes))
     for sample in samples:
         known = [row for row, name in enumerate(sample.labels) if name in index]
-        label, boxes = (
-            torch.tensor([index[sample.labels[row]] for row in known]).long(),
-            torch.from_numpy(sample.boxes[known]),
-        )
+        label = torch.tensor([index[sample.labels[row]] for row in known]).long()
+        boxes = torch.from_numpy(sample.boxes[known])
         pairs = context.related(boxes[:, None], boxes) & ~torch.eye(len(known), dtype=torch.bool)[..., None]
         by_class = torch.zeros(len(known), len(classes), RELATIONS).index_add_(1, label, pairs.float())
         seen.index_add_(0, label, by_class.clamp(max=1))

@@ -91,11 +91,8 @@ def _thumbnail(sample: Sample, dataset: Dataset) -> Image.Image:
             picture.paste(tint, mask=Image.fromarray(mask() * np.uint8(110)).resize(picture.size))
     for label, points in zip(sample.labels, sample.keypoints):
         if points is not None:
-            draw_pose(
-                picture,
-                np.where(points[:, 2:] > 0, points[:, :2] * scale, np.nan).tolist(),
-                dataset.skeletons[label].edges,
-            )
+            labelled = np.where(points[:, 2:] > 0, points[:, :2] * scale, np.nan)
+            draw_pose(picture, labelled.tolist(), dataset.skeletons[label].edges)
     draw_boxes(picture, [((0, picture.height, 0, picture.height), sample.path.name, (255, 255, 255))])
     draw_boxes(picture, zip((sample.boxes * scale).tolist(), sample.labels, colours))
     return picture

@@ -49,11 +49,9 @@ def _count_pairs(
     plane, sums = integral + image * (height + 1) * (width + 1) * words + word, tl.zeros((PIXELS, WORDS), tl.int64)
     while first < stop:
         index = first + tl.arange(0, PIXELS)[:, None]
-        pixel, valid = (
-            tl.load(pixels + image * height * width + index, index < stop, 0),
-            (index < stop) & (word < words),
-        )
-        y, x = pixel.to(tl.int32) // width, pixel.to(tl.int32) % width
+        pixel = tl.load(pixels + image * height * width + index, index < stop, 0).to(tl.int32)
+        valid = (index < stop) & (word < words)
+        y, x = pixel // width, pixel % width
         top = plane + tl.maximum(y - down, 0) * (width + 1) * words
         bottom = plane + tl.minimum(y + down + 1, height) * (width + 1) * words
         left, right = tl.maximum(x - across, 0) * words, tl.minimum(x + across + 1, width) * words

@@ -89,7 +89,8 @@ def _fit(detector: Detector, samples: Sequence[Sample], guesses: list[Guesses]) 
 
     # The long tail of background dominates that fit, and leaves the best detections too sure of themselves.
     rescored = (inputs[rows] * weights[label[rows]]).sum(1).double().numpy()
-    best = np.argsort(-rescored)[: CALIBRATED_AN_OBJECT * sum(curve.objects for curve in curves)]
+    objects = sum(int((~samples[index].ignored).sum()) for index in image.unique().tolist())  # in the images searched
+    best = np.argsort(-rescored)[: CALIBRATED_AN_OBJECT * objects]
     slope, intercept = fit_sigmoid(rescored[best], hit[best], rescored.min()) or (1, 0)
     weights *= slope
     weights[:, 0] += intercept

@@ -10,6 +10,7 @@ import argparse
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -92,7 +93,7 @@ def bundled(data: str, weights: str) -> None:
 def speeds(paths: Sequence[Path]) -> Iterator[dict[str, object]]:
     """dlib's scales go by 6/5, which is 3.8 an octave. Its speed does not depend on what its template has learned."""
     frames, peers = [np.array(Image.open(path).convert("RGB").resize((640, 480))) for path in paths], {}
-    if find_spec("cv2"):
+    if find_spec("cv2") and hasattr(import_module("cv2"), "HOGDescriptor"):  # version 5 dropped it
         peers["OpenCV", 10] = opencv_detector(0, 10)
     if find_spec("dlib"):
         with TemporaryDirectory() as folder:

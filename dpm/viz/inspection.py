@@ -50,8 +50,8 @@ def inspect(
     return summary
 
 
-def _decoded(sample: Sample) -> object:
-    return Scene.read(sample) if any(sample.masks) else read_image(sample.path)
+def _decoded(sample: Sample) -> Scene:
+    return Scene.read(sample) if any(sample.masks) else Scene.of(read_image(sample.path))
 
 
 def _classes(dataset: Dataset) -> dict[str, dict[str, Any]]:

@@ -85,7 +85,7 @@ class Ops:
 
     def in_parallel(self, work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]) -> list[Result]:
         """`work` gives a result for each item. A GPU wants them all at once; each CPU core, one that fits its cache."""
-        if self.on_gpu:
+        if self.on_gpu or self.backend == "triton":  # its interpreter cannot run on several threads
             return work(items)
         from dpm_kernels.cpu import workers
 

@@ -69,9 +69,11 @@ def ranked(groups: Tensor, scores: Tensor) -> Tensor:
     return order[groups[order].argsort(stable=True)]
 
 
-def ranks(groups: Tensor) -> Tensor:
-    """Each entry's place within its own group, for sorted groups."""
-    return torch.arange(len(groups), device=groups.device) - torch.searchsorted(groups, groups)
+def best_of_each(groups: Tensor, scores: Tensor, count: int) -> Tensor:
+    """The rows of each group's `count` highest scores, in the order of `ranked`."""
+    order = ranked(groups, scores)
+    place = torch.arange(len(order), device=order.device) - torch.searchsorted(groups[order], groups[order])
+    return order[place < count]
 
 
 def by_geometry(mixtures: Iterable[Mixture]) -> list[list[int]]:

@@ -69,7 +69,7 @@ def score_poses(tables: Mapping[str, Floats], dataset: Dataset, scoring: Scoring
     for name, truth in truth_of(dataset.samples, list(tables)).items():
         skeleton, table = dataset.skeletons[name], tables[name]
         labelled = keypoints_of(dataset.samples, name, len(skeleton.joints))
-        known = (labelled[..., 2] > 0) & ~(truth.difficult | truth.crowd)[:, None]
+        known = (labelled[..., 2] > 0) & ~truth.ignored[:, None]
         require(known.any(), f"no {name} has a labelled joint")
         true, errors = labelled[..., :2], _chosen(table, truth) - labelled[..., :2]
 

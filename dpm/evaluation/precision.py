@@ -22,6 +22,10 @@ class Truth(NamedTuple):
     difficult: Flags
     crowd: Flags
 
+    @property
+    def ignored(self) -> Flags:
+        return self.difficult | self.crowd
+
 
 class Guesses(NamedTuple):
     """The detections of one class."""
@@ -109,7 +113,7 @@ def match(guesses: Guesses, truth: Truth) -> Curve:
     claims = close[np.unique(rank[close], return_index=True)[1]]
     firsts = claims[np.unique(box[claims], return_index=True)[1]]
 
-    hit, counts, missed = np.zeros(len(order), bool), np.ones(len(order), bool), ~(truth.difficult | truth.crowd)
+    hit, counts, missed = np.zeros(len(order), bool), np.ones(len(order), bool), ~truth.ignored
     hit[rank[firsts]], missed[box[firsts]] = True, False
     counts[rank[in_crowd]] = False
     counts[rank[claims]] = ~truth.difficult[box[claims]]

@@ -87,9 +87,7 @@ def write_held_out(path: Path, courses: Sequence[Course[Any]], held_out: Ints, i
 def name_unreached(course: Course[Any], images: TrainingImages) -> None:
     """Note the labelled boxes that ended up without a positive example."""
     truth, [learner] = course.truth, course.learners
-    unreached = np.setdiff1d(
-        np.flatnonzero(~(truth.difficult | truth.crowd)), learner.cache.examples.box // learner.layout.views
-    )
+    unreached = np.setdiff1d(np.flatnonzero(~truth.ignored), learner.cache.examples.box // learner.layout.views)
     course.report.unreached = [
         f"{images.samples[image].path.name} {np.round(box * images.factors[image]).astype(int).tolist()}"
         for image, box in zip(truth.image[unreached], truth.box[unreached])

@@ -75,7 +75,7 @@ def make_plan(dataset: Dataset, settings: DetectorSettings, progress: Progress) 
 
     courses: list[Course[Any]] = []
     for name, truth in truth_of(images.samples, names).items():
-        if (truth.difficult | truth.crowd).all():
+        if truth.ignored.all():
             log.info("%s has no boxes to learn from, and is left out", name)
             continue
         courses.append(

@@ -29,7 +29,7 @@ class StarCourse(Course[StarLearner]):
 
     @classmethod
     def planned(cls, name: str, truth: Truth, mined: Ints, settings: TrainSettings, crops: bool) -> "StarCourse":
-        labelled = np.flatnonzero(~(truth.difficult | truth.crowd))
+        labelled = np.flatnonzero(~truth.ignored)
         design = choose_design(truth.box[labelled], settings, crops)
         # Pieces of objects look just like truncated ones, so they serve as negatives only where background is scarce.
         if settings.recipe.adapt and minable(truth, mined, None).sum() >= _AMPLE_BACKGROUND:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dpm.detection.boxes import clip
-from dpm.detection.scorer import Scorer, Windows, ranked, ranks
+from dpm.detection.scorer import Scorer, Windows, best_of_each, ranked
 from dpm.evaluation.precision import Truth, pairs
 from dpm.features.pyramid import ImagePyramids
 from dpm.training.cache import Examples
@@ -71,8 +71,7 @@ def _hardest_of_each_kind(
     inside = ((windows.cell >= 0) & (windows.cell + scorer.root_size[windows.component] <= level_size)).all(1)
     template, kinds = scorer.own_component[windows.component] >> layout.design.mirror, 2 * len(layout.sizes)
     kind = windows.image * kinds + 2 * template + inside
-    order = ranked(kind, windows.score)
-    return order[ranks(kind[order]) < max(count // kinds, 1)]
+    return best_of_each(kind, windows.score, max(count // kinds, 1))
 
 
 def _is_background(
@@ -87,5 +86,5 @@ def _is_background(
         clipped = clip(whole, upload(pyramids.sizes, device)[windows.image[rows]])
         near = (iou(whole, labelled) >= max_overlap) | (iou(clipped, labelled) >= max_overlap)
         inside = intersection(clipped, labelled) > _INSIDE_IGNORED * area(clipped)
-        background[rows[near | (inside & upload((truth.difficult | truth.crowd)[box], device))]] = False
+        background[rows[near | (inside & upload(truth.ignored[box], device))]] = False
     return background

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dpm.data.dataset import Floats
 from dpm.detection.boxes import clip
-from dpm.detection.scorer import Scorer, Windows, ranked
+from dpm.detection.scorer import Scorer, Windows, best_of_each
 from dpm.features.pyramid import ImagePyramids, hog_of
 from dpm.training.cache import Examples
 from dpm.training.images import TrainingImages
@@ -81,8 +81,7 @@ def best_matches(
     windows = torch.where(upload(clipped, device)[own, None], clip(windows, upload(size, device)[own]), windows)
     close = iou(windows, upload(target, device).float()[own]).nan_to_num() >= overlap
     score, component = torch.where(close, scores, -torch.inf).max(0)
-    order = ranked(own, score)
-    best = order[own[order].diff(prepend=own.new_full((1,), -1)) > 0]
+    best = best_of_each(own, score, 1)
     best = best[score[best].isfinite()]
     return Matches(boxes[own[best].cpu().numpy()], take(every._replace(component=component, score=score), best))
 

@@ -30,7 +30,7 @@ class TreeCourse(Course[TreeLearner]):
         """Objects with fewer than two labelled joints are ignored, like difficult ones."""
         keypoints = keypoints_of(samples, name, len(skeleton.joints))
         truth = truth._replace(difficult=truth.difficult | ((keypoints[..., 2] > 0).sum(1) < 2))
-        boxes = np.flatnonzero(~(truth.difficult | truth.crowd))
+        boxes = np.flatnonzero(~truth.ignored)
         require(len(boxes), f"no {name} has two labelled joints or more")
         design = choose_design(name, skeleton, truth.box[boxes], keypoints[boxes], settings)
         report = ClassReport(name, str(design), len(boxes))

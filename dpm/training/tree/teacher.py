@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dpm.detection.options import DetectorOptions
-from dpm.detection.scorer import Search, ranked, ranks
+from dpm.detection.scorer import Search, best_of_each
 from dpm.evaluation.precision import Guesses, pairs
 from dpm.features import pyramid
 from dpm.features.pyramid import ImagePyramids
@@ -161,5 +161,4 @@ class TreeTeacher(Teacher[TreeLearner]):
 
 
 def _best_of_each_image(poses: Poses, count: int) -> Poses:
-    order = ranked(poses.image, poses.score)
-    return take(poses, order[ranks(poses.image[order]) < count])
+    return take(poses, best_of_each(poses.image, poses.score, count))

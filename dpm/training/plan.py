@@ -109,7 +109,8 @@ def _provide_for(
     course.cache_bytes = min(wanted, int(_CACHES_SHARE * budget))
     row, positives = course.vector_length * images.dtype.itemsize, len(boxes) * course.positive_counts[0]
     least = (positives + _FEWEST_NEGATIVES) * row
-    enough = course.cache_bytes >= min(least, wanted) and wanted > positives * row
+    share_for_positives = positives / (positives + _FEWEST_NEGATIVES / 2)
+    enough = course.cache_bytes >= min(least, wanted) and wanted > least * share_for_positives
     require(enough, f"{name} needs a cache of {least / 2**20:.0f} MB at least; raise memory or mining.cache_memory")
     if course.cache_bytes < wanted:
         course.report.note(f"memory= holds the example cache to {course.cache_bytes / wanted:.0%} of its size.")
